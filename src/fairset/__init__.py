@@ -1,0 +1,1 @@
+"""Fairset makes image data sets fit to train and test on."""

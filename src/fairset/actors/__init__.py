@@ -1,0 +1,1 @@
+"""Ray actors: each holds its models on one device."""

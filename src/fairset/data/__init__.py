@@ -1,0 +1,1 @@
+"""The Arrow schema, image decoding and the file formats."""

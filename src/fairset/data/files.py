@@ -1,0 +1,131 @@
+"""Finds a data set's files, and matches the names in label files to them."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+
+from fairset.data.images import SUFFIXES
+from fairset.errors import InputError
+
+MAX_LABEL_FILE_BYTES = 2 << 30
+CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
+# Folders that say what a file is, not which one.
+ROLE_FOLDERS = frozenset({"images", "jpegimages", "image_2", "labels", "annotations", "label_2"})
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def walk(root: Path) -> list[str]:
+    """Relative paths of all files, without hidden ones and what file managers leave behind."""
+    found = []
+
+    def visit(folder: Path, prefix: str, above: frozenset[Path]) -> None:
+        real = folder.resolve()
+        if real in above:  # A link back to a parent.
+            return
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+                    continue
+                if entry.is_dir():
+                    visit(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
+                elif entry.is_file():
+                    found.append(prefix + entry.name)
+
+    visit(root, "", frozenset())
+    return sorted(found)
+
+
+def suffix(name: str) -> str:
+    _, dot, ending = name.rpartition("/")[2].rpartition(".")
+    return dot + ending.lower() if dot else ""
+
+
+def is_image(name: str) -> bool:
+    return suffix(name) in SUFFIXES
+
+
+def with_suffix(name: str, ending: str) -> str:
+    return name[: len(name) - len(suffix(name))] + ending
+
+
+def read_label_bytes(path: Path) -> bytes:
+    if path.stat().st_size > MAX_LABEL_FILE_BYTES:
+        raise InputError(f"{path.name} is larger than the limit of {MAX_LABEL_FILE_BYTES >> 30} GiB. Split it.")
+    return path.read_bytes()
+
+
+def read_text(path: Path, encoding: str) -> str:
+    try:
+        return read_label_bytes(path).decode(encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise InputError(f"{path.name} is not {encoding} text. Name its encoding with --encoding.") from error
+
+
+def read_lines(path: Path, encoding: str) -> list[str]:
+    return [line.strip() for line in read_text(path, encoding).splitlines() if line.strip()]
+
+
+def parts(name: str) -> list[str]:
+    """A name's folders and file, from any system, without anything that could lead out of a folder."""
+    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..") and part[1:] != ":"]
+
+
+def folded(name: str) -> tuple[str, ...]:
+    """The parts of a name, the same however case and Unicode composition were written."""
+    return tuple(parts(unicodedata.normalize("NFC", name.strip()).casefold()))
+
+
+def stem_key(name: str) -> tuple[str, ...]:
+    """What an image and its label file have in common."""
+    *folders, file = folded(name) or ("",)
+    known = is_image(file) or suffix(file) in (".txt", ".xml")
+    return (*(folder for folder in folders if folder not in ROLE_FOLDERS), with_suffix(file, "") if known else file)
+
+
+def split_in(words: Iterable[str]) -> str | None:
+    """The split that the first of these folder or file names stands for, as `valid` or `train2017` do."""
+    return next(filter(None, (SPLIT_WORDS.get(re.sub(r"[\d_-]+$", "", word.lower())) for word in words)), None)
+
+
+def split_of(name: str) -> str | None:
+    return split_in(parts(name)[:-1])
+
+
+class Finder:
+    """Matches names to files under one root. It never looks outside, and never guesses between two files."""
+
+    def __init__(self, root: Path, files: list[str] | None = None) -> None:
+        self.root, self._files = root, files
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for file in filter(is_image, walk(self.root)) if self._files is None else self._files:
+            index[stem_key(file)[-1]].append(file)
+        return index
+
+    def exact(self, name: str) -> str | None:
+        relative = "/".join(parts(name.removeprefix(f"{self.root}{os.sep}")))
+        return relative if os.path.isfile(f"{self.root}/{relative}") else None  # noqa: PTH113 (never raises)
+
+    def candidates(self, name: str) -> list[str]:
+        """The files that fit the name best."""
+        key = stem_key(name)
+        named = self._by_stem.get(key[-1], [])
+        if len(named) > 1 and (same := [file for file in named if stem_key(file) == key]):
+            return [file for file in same if folded(file)[-1] == folded(name)[-1]] or same
+        fitting = [file for file in named if all(a == b for a, b in zip(stem_key(file)[::-1], key[::-1], strict=False))]
+        # A path from another machine says nothing about our folders.
+        return fitting or (named if PureWindowsPath(name).anchor else [])
+
+    def find(self, name: str) -> str | None:
+        found = self.candidates(name)
+        return found[0] if len(found) == 1 else None

@@ -1,0 +1,198 @@
+"""What the formats with one label file per image have in common."""
+
+import codecs
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from fairset.data.builder import Builder, Entry
+from fairset.data.files import Finder, is_image, read_label_bytes, read_lines, read_text, split_in, split_of, stem_key, suffix, walk
+from fairset.data.schema import Dataset, Edit, Source
+from fairset.errors import InputError
+
+# Files to write, by their path in the new data set.
+Files = dict[str, bytes]
+Edits = Mapping[int, Sequence[Edit]]
+NOT_LABELS = re.compile(r"(^|/)(imagesets/.*|(readme|licen[cs]e|notes|requirements|_?classes)[^/]*|labelmap\.txt)$", re.I)
+
+
+def number(value: float, digits: int = 2) -> str:
+    return np.format_float_positional(value, digits, trim="-")
+
+
+def split_lists(files: list[str]) -> dict[str, str]:
+    """Text files that list a split's images, and that split. VOC's lists for other tasks are left out."""
+    names = {file: PurePosixPath(file) for file in files if suffix(file) == ".txt"}
+    lists = {
+        file: split_in([name.stem])
+        for file, name in names.items()
+        if name.parent.name.lower() in ("", "main", "imagesets") and name.stem.isalpha()
+    }
+    return {file: split for file, split in lists.items() if split}
+
+
+def text_label_files(files: list[str]) -> list[str]:
+    lists = split_lists(files)
+    return [file for file in files if suffix(file) == ".txt" and not NOT_LABELS.search(file) and file not in lists]
+
+
+class Layout:
+    """The images of a data set, paired with their label files."""
+
+    def __init__(self, builder: Builder, files: list[str]) -> None:
+        self.builder, self.source = builder, builder.source
+        self.image_root = self.source.images or self.source.root
+        self.images = [file for file in (walk(self.image_root) if self.source.images else files) if is_image(file)]
+        self.finder = Finder(self.image_root, self.images)
+        self.label_file: dict[str, str] = {}
+        self.splits: dict[str, str] = {}
+        self.files = files
+
+    def pair(self, label_file: str, *other_names: str) -> str | None:
+        """The image that a label file belongs to, found by the file's own name or else by one that it gives."""
+        found = next(filter(None, map(self.finder.candidates, (label_file, *other_names))), [])
+        if len(found) != 1:
+            cause = f"it fits several images: {', '.join(found[:3])}" if found else "no image has its name"
+            self.builder.skip(label_file, "missing image", cause)
+        elif found[0] in self.label_file:
+            self.builder.skip(label_file, "repeated image", f"{self.label_file[found[0]]} labels {found[0]} already")
+        else:
+            self.label_file[found[0]] = label_file
+            return found[0]
+        return None
+
+    def read_split_list(self, file: str, split: str) -> None:
+        for line in read_lines(self.source.root / file, self.source.encoding):
+            found = self.finder.candidates(line)
+            found = [image for image in found if image in self.label_file] or found
+            if len(found) == 1:
+                self.splits[found[0]] = split
+
+    def add_images(self) -> dict[str, int]:
+        """Rows by label file. Images without one are background, unless their folder holds masks, plots or the like."""
+        for file, split in split_lists(self.files).items():
+            self.read_split_list(file, split)
+        folders = {image.rpartition("/")[0] for image in (*self.label_file, *self.splits)}
+        rows, used = {}, set()
+        for image in self.images:
+            folder = image.rpartition("/")[0]
+            if folder not in folders and len(stem_key(image)) > image.count("/"):
+                continue
+            source = self.label_file.get(image)
+            split = self.splits.get(image) or split_of(image) or split_of(source or "")
+            place = f"images/{image}" if self.source.images and len(stem_key(image)) > image.count("/") else image
+            row = self.builder.add_image(Entry(image, str(self.image_root / image), place, source, split=split))
+            used.add(image)
+            if source:
+                rows[source] = row
+        if not rows and not self.label_file and not used:
+            raise InputError(f"No image for the labels in {self.source.path} was found. Name their folder with --images.")
+        self.files = [file for file in self.files if file not in used]
+        return rows
+
+    def lines(self, rows: dict[str, int]) -> Iterator[tuple[int, int, list[str]]]:
+        """Image row, line number and fields of every line in the label files."""
+        for file, row in rows.items():
+            try:
+                text = read_text(self.source.root / file, self.source.encoding)
+            except (InputError, OSError) as error:
+                self.builder.skip_image(self.builder.entries[row], file, "malformed label file", str(error))
+                continue
+            for position, line in enumerate(text.splitlines()):
+                if (fields := line.split()) and not fields[0].startswith("#"):
+                    yield row, position, fields
+
+
+def encode_like(text: str, original: bytes, source: Source) -> bytes:
+    return (codecs.BOM_UTF8 if original.startswith(codecs.BOM_UTF8) else b"") + text.encode(source.encoding)
+
+
+def rewrite_lines(
+    dataset: Dataset, edits: Edits, new_file: Callable[[str], str], edited: Callable[[list[str] | None, Edit], list[str]]
+) -> Files:
+    """Label files with one label a line. Lines without an edit keep every byte."""
+    files = {}
+    for row, changes in edits.items():
+        file = dataset.table["source"][row].as_py()
+        original = read_label_bytes(dataset.source.root / file) if file else b""
+        lines = original.decode(dataset.source.encoding).removeprefix("\ufeff").splitlines(keepends=True)
+        ending = "\r\n" if b"\r\n" in original else "\n"
+        for edit in changes:
+            if edit.position is None:
+                last = next((n for n in reversed(range(len(lines))) if lines[n]), None)
+                if last is not None and not lines[last].endswith(("\n", "\r")):
+                    lines[last] += ending
+                lines.append(" ".join(edited(None, edit)) + ending)
+            else:
+                lines[edit.position] = "" if edit.deletes else " ".join(edited(lines[edit.position].split(), edit)) + ending
+        files[file or new_file(dataset.table["place"][row].as_py())] = encode_like("".join(lines), original, dataset.source)
+    return files
+
+
+def beside(dataset: Dataset, ending: str) -> Callable[[str], str]:
+    """Names a new label file for an image, in the folder where its neighbours have theirs."""
+    pairs = zip(dataset.table["place"].to_pylist(), dataset.table["source"].to_pylist(), strict=True)
+    folders = {PurePosixPath(place).parent: PurePosixPath(source).parent for place, source in pairs if source}
+
+    def name(place: str) -> str:
+        image = PurePosixPath(place)
+        return str(folders.get(image.parent, image.parent) / (image.stem + ending))
+
+    return name
+
+
+def without_dropped(dataset: Dataset, lists: Iterable[str], dropped: set[int]) -> Files:
+    """Lists of images, less the lines that name a dropped one."""
+    if not dropped:
+        return {}
+    finder, gone = Finder(dataset.source.root, dataset.names), {dataset.names[row] for row in dropped}
+
+    def is_gone(line: str) -> bool:
+        # VOC's lists for one class put a flag behind the name.
+        found = finder.candidates(line) or finder.candidates(re.sub(r"\s+-?[01]\s*$", "", line))
+        return bool(found) and gone.issuperset(found)
+
+    files = {}
+    for file in lists:
+        lines = read_text(dataset.source.root / file, dataset.source.encoding).splitlines(keepends=True)
+        files[file] = "".join(line for line in lines if not is_gone(line)).encode(dataset.source.encoding)
+    return files
+
+
+def image_lists(dataset: Dataset) -> set[str]:
+    return {*split_lists(dataset.files), *(f for f in dataset.files if "imagesets/" in f.lower() and suffix(f) == ".txt")}
+
+
+def flat_names(dataset: Dataset) -> list[PurePosixPath]:
+    """File names for one folder: an image's own, or with its folders in front where two would share a label file."""
+    places = [PurePosixPath(place) for place in dataset.table["place"].to_pylist()]
+    rows = defaultdict(list)
+    for row, place in enumerate(places):
+        rows[stem_key(place.name)].append(row)
+    names = [PurePosixPath(place.name) for place in places]
+    for row in (row for shared in rows.values() if len(shared) > 1 for row in shared):
+        names[row] = PurePosixPath("_".join((*places[row].parent.parts, places[row].stem, str(row))) + places[row].suffix)
+    return names
+
+
+def write_split_lists(dataset: Dataset, names: list[PurePosixPath], folder: str) -> Files:
+    lists: dict[str, str] = defaultdict(str)
+    for name, split in zip(names, dataset.table["split"].to_pylist(), strict=True):
+        if split:
+            lists[f"{folder}/{split}.txt"] += f"{name.stem}\n"
+    return {file: text.encode() for file, text in lists.items()}
+
+
+def relocated_lists(dataset: Dataset, lists: Iterable[str], changed: Files) -> Files:
+    """Lists of image paths, with every path leading into the copy and not back to the input."""
+    finder, places = Finder(dataset.source.root, dataset.names), dict(zip(dataset.names, dataset.column("place"), strict=True))
+    files = {}
+    for file in lists:
+        text = changed.get(file, read_label_bytes(dataset.source.root / file)).decode(dataset.source.encoding)
+        up = "../" * file.count("/") or "./"
+        lines = (up + places[name] if (name := finder.find(line)) else line for line in text.lstrip("\ufeff").splitlines())
+        files[file] = "".join(f"{line}\n" for line in lines).encode(dataset.source.encoding)
+    return files

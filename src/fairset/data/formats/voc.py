@@ -1,0 +1,132 @@
+"""Pascal VOC: an XML file per image. Edges are taken as they stand, as labelling tools write them."""
+
+import unicodedata
+from pathlib import PurePosixPath
+
+from lxml import etree
+from lxml.builder import E
+
+from fairset.data.builder import Builder
+from fairset.data.files import read_label_bytes, suffix
+from fairset.data.formats import common
+from fairset.data.formats.common import Edits, Files, Layout
+from fairset.data.schema import EDGES, Dataset, Source
+from fairset.errors import InputError
+
+TAGS = ("xmin", "ymin", "xmax", "ymax")
+KNOWN = frozenset({"name", "bndbox", "difficult"})
+
+
+def _parse(source: Source, file: str) -> etree._Element:
+    encoding = None if source.encoding == "utf-8" else source.encoding  # XML declares its own.
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, encoding=encoding)
+    try:
+        root = etree.fromstring(read_label_bytes(source.root / file).lstrip(), parser)
+    except (etree.XMLSyntaxError, OSError) as error:
+        hint = " Name its encoding with --encoding." if "encoding" in str(error).lower() else ""
+        raise InputError(f"not valid XML: {error}.{hint}") from error
+    if next(root.iter(etree.Entity), None) is not None:
+        raise InputError("it uses XML entities, which are not expanded")
+    if root.tag != "annotation":
+        raise InputError(f"expected an <annotation>, got <{root.tag!s}>")
+    return root
+
+
+def _text(element: etree._Element, path: str) -> str:
+    return (element.findtext(path) or "").strip()
+
+
+def _number(element: etree._Element, path: str) -> float:
+    try:
+        return float(_text(element, path).replace(",", "."))
+    except ValueError:
+        raise ValueError(f"expected a number in <{path}>, got {_text(element, path)!r}") from None
+
+
+def read(source: Source, files: list[str]) -> Dataset:
+    builder = Builder(source, "voc")
+    layout = Layout(builder, files)
+    label_files = [file for file in files if suffix(file) == ".xml"]
+    for file in sorted(label_files, key=lambda file: not layout.finder.candidates(file)):
+        try:
+            given = "" if layout.finder.find(file) else _text(_parse(source, file), "filename")
+        except InputError:
+            given = ""
+        layout.pair(file, str(PurePosixPath(file).parent / given), given)
+    for file, row in layout.add_images().items():
+        try:
+            _read_file(builder, row, _parse(source, file))
+        except InputError as error:
+            builder.skip_image(builder.entries[row], file, "malformed label file", str(error))
+    builder.sort_classes()
+    return builder.build(layout.files)
+
+
+def _read_file(builder: Builder, row: int, root: etree._Element) -> None:
+    entry = builder.entries[row]
+    entry.width, entry.height = builder.declared_size(entry, _text(root, "size/width"), _text(root, "size/height"))
+    for position, element in enumerate(root.findall("object")):
+        try:
+            box, name = [_number(element, f"bndbox/{tag}") for tag in TAGS], _text(element, "name")
+            if not name:
+                raise ValueError("it has no <name>")
+        except ValueError as error:
+            builder.skip_label(row, f"object {position + 1}", str(error))
+            continue
+        others = {str(child.tag) for child in element.iterchildren(etree.Element)} - KNOWN
+        difficult = _text(element, "difficult").lower() in ("1", "true")
+        label = builder.class_of(unicodedata.normalize("NFC", name))
+        builder.add_label(row, str(position + 1), position, label, box, difficult, "polygon" in others)
+        builder.extras |= {f"<{tag}>" for tag in others}
+
+
+def _annotation(name: str, width: int, height: int) -> etree._Element:
+    return E.annotation(E.filename(name), E.size(E.width(str(width)), E.height(str(height)), E.depth("3")))
+
+
+def _object(name: str, edges: list[str], difficult: bool = False) -> etree._Element:
+    box = E.bndbox(*(E(tag, edge) for tag, edge in zip(TAGS, edges, strict=True)))
+    return E.object(E.name(name), E.difficult(str(int(difficult))), box)
+
+
+def _whole_pixels(xyxy: tuple[float, ...]) -> list[str]:
+    """Many VOC readers take integers only."""
+    x1, y1, x2, y2 = map(round, xyxy)
+    return [str(edge) for edge in (x1, y1, max(x2, x1 + 1), max(y2, y1 + 1))]
+
+
+def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
+    files, new_file = common.without_dropped(dataset, common.image_lists(dataset), dropped), common.beside(dataset, ".xml")
+    for row, changes in edits.items():
+        file, place = (dataset.table[name][row].as_py() for name in ("source", "place"))
+        root = _parse(dataset.source, file) if file else _annotation(PurePosixPath(place).name, *dataset.sizes[row])
+        elements = root.findall("object")
+        for edit in changes:
+            if edit.position is None:
+                root.append(element := _object("", [""] * 4))
+                element.find("name").addnext(E.truncated("0"))  # type: ignore[union-attr]
+                element.find("name").addnext(E.pose("Unspecified"))  # type: ignore[union-attr]
+            else:
+                element = elements[edit.position]
+            if edit.deletes:
+                root.remove(element)
+            values = {} if edit.label is None else {"name": dataset.classes[edit.label]}
+            if edit.xyxy:
+                values |= dict(zip((f"bndbox/{tag}" for tag in TAGS), _whole_pixels(edit.xyxy), strict=True))
+            for path, value in values.items():
+                element.findall(path)[0].text = value
+        declared = dataset.source.encoding != "utf-8"
+        files[file or new_file(place)] = etree.tostring(root.getroottree(), encoding=dataset.source.encoding, xml_declaration=declared)
+    return files
+
+
+def write(dataset: Dataset) -> tuple[Files, list[str]]:
+    names = common.flat_names(dataset)
+    files = common.write_split_lists(dataset, names, "ImageSets/Main")
+    for name, image in zip(names, dataset.table.to_pylist(), strict=True):
+        root = _annotation(name.name, image["width"], image["height"])
+        for label in image["labels"]:
+            edges = [common.number(label[edge], 4) for edge in EDGES]
+            root.append(_object(dataset.classes[label["label"]], edges, label["ignore"]))
+        files[f"Annotations/{name.stem}.xml"] = etree.tostring(root, encoding="utf-8", pretty_print=True)
+    return files, [f"JPEGImages/{name}" for name in names]

@@ -1,0 +1,157 @@
+"""YOLO: a text file per image, with boxes or polygons as shares of its size."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+import yaml
+
+from fairset.data.builder import Builder
+from fairset.data.files import folded, read_lines, read_text, split_in, suffix
+from fairset.data.formats import common
+from fairset.data.formats.common import Edits, Files, Layout
+from fairset.data.schema import EDGES, Dataset, Edit, Source
+from fairset.errors import InputError
+
+MAX_UNNAMED_CLASSES = 10_000
+
+
+def _config(source: Source, files: list[str]) -> tuple[str | None, dict[str, Any]]:
+    """The YAML file that names the classes, and its content, with every value as text: `no` may be a class."""
+    found = {}
+    for file in [source.path.name] if source.path.is_file() else [file for file in files if "/" not in file]:
+        if suffix(file) in (".yaml", ".yml"):
+            try:
+                content = yaml.load(read_text(source.root / file, source.encoding), yaml.BaseLoader)
+            except (yaml.YAMLError, RecursionError) as error:
+                raise InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from error
+            if isinstance(content, dict) and "names" in (keys := {key.lower(): value for key, value in content.items()}):
+                found[file] = keys
+    if len(found) > 1 and "data.yaml" not in found:
+        raise InputError(f"{source.path} holds several data set files ({', '.join(found)}). Name the one to read.")
+    file = "data.yaml" if "data.yaml" in found else next(iter(found), None)
+    return file, found[file] if file else {}
+
+
+def _class_names(source: Source, files: list[str], config: dict[str, Any]) -> list[str]:
+    names = config.get("names")
+    if isinstance(names, dict) and all(key.isdecimal() and int(key) < MAX_UNNAMED_CLASSES for key in names):
+        by_id = {int(key): name for key, name in names.items()}
+        names = [by_id.get(label, str(label)) for label in range(max(by_id, default=-1) + 1)]
+    if names is None:
+        lists = [f for f in files if suffix(f) in (".names", ".labels") or folded(f)[-1] in ("classes.txt", "_classes.txt")]
+        names = read_lines(source.root / min(lists, key=len), source.encoding) if lists else []
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError("`names` in the YAML file must be a list of class names, or map each id to a name.")
+    return [name if name not in names[:label] else f"{name} ({label})" for label, name in enumerate(names)]
+
+
+def _locate(entry: str, known: dict[tuple[str, ...], str]) -> str | None:
+    """The longest ending of a path that exists here. YAML files often keep the paths of another machine."""
+    wanted = folded(entry)
+    return next((known[wanted[n:]] for n in range(len(wanted)) if wanted[n:] in known), None)
+
+
+def _split_entries(config: dict[str, Any], files: list[str]) -> dict[str, list[str]]:
+    """For each split's key in the YAML, its folders and list files."""
+    paths = {str(path) for file in files for path in PurePosixPath(file).parents} | {f for f in files if suffix(f) == ".txt"}
+    known = {folded(path): path for path in paths}
+    entries = {key: value if isinstance(value, list) else [value] for key, value in config.items() if split_in([key])}
+    return {key: list(filter(None, (_locate(str(entry), known) for entry in value))) for key, value in entries.items()}
+
+
+def parse_row(fields: list[str], has_points: bool = False) -> tuple[int, list[float], bool]:
+    """Class id, box, and whether the row holds an outline."""
+    if len(fields) < 5:
+        raise ValueError(f"expected a class and 4 numbers with spaces between them, got {' '.join(fields)[:60]!r}")
+    label, *values = (float(field.replace(",", ".")) for field in fields)
+    if not label.is_integer() or label < 0:
+        raise ValueError(f"the class {fields[0]} is not a whole number from 0 up")
+    if len(values) >= 6 and not has_points:
+        if len(values) % 2:
+            raise ValueError(f"a polygon needs an even count of numbers, got {len(values)}")
+        box = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
+    else:
+        x, y, w, h = values[:4]
+        box = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
+    if max(box) > 2:
+        raise ValueError("expected shares of the image's size, from 0 to 1, got what look like pixels")
+    return int(label), box, len(values) >= 6
+
+
+def read(source: Source, files: list[str]) -> Dataset:
+    builder, (_, config) = Builder(source, "yolo"), _config(source, files)
+    layout, names = Layout(builder, files), _class_names(source, files, config)
+    entries = _split_entries(config, files + layout.images)
+    lists = {entry for found in entries.values() for entry in found if suffix(entry) == ".txt"}
+    for file in common.text_label_files(files):
+        if file not in lists:
+            layout.pair(file)
+    # A folder named for both training and validation is training data.
+    for key, found in sorted(entries.items(), key=lambda item: split_in(item[:1]) == "train"):
+        for entry in found:
+            if entry in lists:
+                layout.read_split_list(entry, str(split_in([key])))
+            else:
+                layout.splits |= {image: str(split_in([key])) for image in layout.images if image.startswith(f"{entry}/")}
+    highest = -1
+    for row, position, fields in layout.lines(layout.add_images()):
+        try:
+            label, box, outlined = parse_row(fields, "kpt_shape" in config)
+            if label >= (len(names) or MAX_UNNAMED_CLASSES):
+                raise ValueError(f"class {label} is not among the {len(names)} that are named")
+        except ValueError as error:
+            builder.skip_label(row, f"line {position + 1}", str(error))
+            continue
+        highest = max(highest, label)
+        builder.add_label(row, str(position + 1), position, label, box, outlined=outlined)
+        if len(fields) > 5:
+            builder.extras.add("polygons and key points" if outlined else "the sixth column")
+    for name in names or map(str, range(highest + 1)):
+        builder.class_of(name)
+    return builder.build(layout.files, relative=True)
+
+
+def _box_fields(xyxy: tuple[float, ...], size: np.ndarray) -> list[str]:
+    x1, y1, x2, y2 = np.array(xyxy) / np.tile(np.maximum(size, 1), 2)
+    return [common.number(value, 8) for value in ((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)]
+
+
+def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
+    def edited(fields: list[str] | None, edit: Edit) -> list[str]:
+        label, *values = fields or [""]
+        if edit.xyxy:
+            values = _box_fields(edit.xyxy, dataset.sizes[edit.image]) + (values[4:] if len(values) == 5 else [])
+        return [label if edit.label is None else str(edit.label), *values]
+
+    files = common.rewrite_lines(dataset, edits, common.beside(dataset, ".txt"), edited)
+    places = dataset.table["place"].to_pylist()
+    config_file, config = _config(dataset.source, dataset.files)
+    entries = _split_entries(config, dataset.files + places)
+    lists = {entry for found in entries.values() for entry in found if suffix(entry) == ".txt"}
+    files |= common.without_dropped(dataset, lists | common.image_lists(dataset), dropped)
+    files |= common.relocated_lists(dataset, lists, files)
+    local = {key: found[0] if len(found) == 1 else found for key, found in entries.items() if found}
+    if config_file and ("path" in config or any(config[key] != value for key, value in local.items())):
+        # Paths that led to the input would make a trainer read the labels that were not cleaned.
+        text = read_text(dataset.source.root / config_file, dataset.source.encoding)
+        keys = "|".join(["path", *local])
+        text = re.sub(rf"^({keys})[ \t]*:.*\n?([ \t-].*\n?)*", "", text, flags=re.M | re.I).rstrip()
+        files[config_file] = f"{text}\n{yaml.safe_dump(local, allow_unicode=True, sort_keys=False) if local else ''}".encode(
+            dataset.source.encoding
+        )
+    return files
+
+
+def write(dataset: Dataset) -> tuple[Files, list[str]]:
+    files, places, config = {}, [], dict[str, Any]()
+    for name, image, size in zip(common.flat_names(dataset), dataset.table.to_pylist(), dataset.sizes, strict=True):
+        folder = f"{image['split']}/" if image["split"] else ""
+        rows = [[str(label["label"]), *_box_fields(tuple(label[e] for e in EDGES), size)] for label in image["labels"] if not label["ignore"]]
+        files[f"{folder}labels/{name.stem}.txt"] = "".join(" ".join(row) + "\n" for row in rows).encode()
+        places.append(f"{folder}images/{name}")
+        if folder:
+            config[image["split"]] = f"{folder}images"
+    config |= {"nc": len(dataset.classes), "names": dataset.classes}
+    return files | {"data.yaml": yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode()}, places

@@ -1,0 +1,81 @@
+"""Decodes images into the picture that a viewer shows."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm"})
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
+MAX_FILE_BYTES = 1 << 30
+QUARTER_TURNS = (5, 6, 7, 8)
+
+# Pillow refuses images above 178 megapixels, which is our limit too. It warns from half of that, where real ones exist.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableImage(Exception):
+    """The message is the cause."""
+
+
+@contextmanager
+def _opened(source: str | bytes) -> Iterator[Image.Image]:
+    try:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
+            yield image
+    except UnidentifiedImageError as error:
+        raise UnreadableImage("not an image, or in a format that is not supported") from error
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(str(error)) from error
+
+
+def read_bytes(path: str) -> bytes:
+    try:
+        if Path(path).stat().st_size > MAX_FILE_BYTES:
+            raise UnreadableImage(f"larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise UnreadableImage(error.strerror) from error
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int, int]:
+    # The base method, because PNG's own decodes every pixel in search of a late EXIF chunk.
+    orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    turned = orientation in QUARTER_TURNS and image.format != "TIFF"  # Pillow gives a TIFF's size upright.
+    width, height = image.size[::-1] if turned else image.size
+    return width, height, orientation if orientation in range(1, 9) else 1
+
+
+def probe(source: str | bytes) -> tuple[int, int, int]:
+    """Upright width and height, and the EXIF orientation, from the header alone."""
+    with _opened(source) as image:
+        return _upright_size(image)
+
+
+def decode(source: str | bytes, pixels: int | None = None) -> Image.Image:
+    """Upright RGB. With `pixels`, a JPEG is decoded at a reduced size that has at least as many."""
+    with _opened(source) as image:
+        if pixels:
+            scale = (pixels / (image.width * image.height)) ** 0.5
+            image.draft(None, (max(1, int(image.width * scale)), max(1, int(image.height * scale))))
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I"):
+            upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
+        if upright.has_transparency_data:
+            upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
+        return upright if upright.mode == "RGB" else upright.convert("RGB")
+
+
+def turn_boxes(xyxy: np.ndarray, size: np.ndarray, orientation: int, back: bool = False) -> np.ndarray:
+    """Boxes on the stored pixels as boxes on the upright image of `size`, or the other way with `back`."""
+    corners = np.array(xyxy, np.float64).reshape(-1, 2, 2)
+    if orientation in QUARTER_TURNS and not back:
+        corners = corners[..., ::-1]
+    corners = np.where([orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)], size - corners, corners)
+    if orientation in QUARTER_TURNS and back:
+        corners = corners[..., ::-1]
+    return np.sort(corners, axis=1).reshape(np.shape(xyxy))

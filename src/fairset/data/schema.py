@@ -1,0 +1,120 @@
+"""The one table that every format is read into: a row per image."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fairset.data.boxes import Boxes
+
+EDGES = ("x1", "y1", "x2", "y2")
+LABEL = pa.struct([
+    ("id", pa.string()),  # The input's own id, or the label's line or place in its file.
+    ("position", pa.int64()),  # Where the format's module finds it again.
+    ("label", pa.int64()),  # Position in the list of classes.
+    *((edge, pa.float64()) for edge in EDGES),
+    ("ignore", pa.bool_()),  # A crowd, DontCare or difficult region.
+    ("outlined", pa.bool_()),  # The box comes with a polygon, mask or key points.
+])  # fmt: skip
+IMAGES = pa.schema([
+    ("image", pa.string()),  # Unique, and as the data set gives it.
+    ("path", pa.string()),  # Null if the file was not found.
+    ("place", pa.string()),  # Where it goes in a copy of the data set.
+    ("source", pa.string()),  # The file that holds its labels, relative to the root.
+    ("position", pa.int64()),  # Its place in that file, where one file holds many images.
+    ("split", pa.string()),
+    ("width", pa.int64()),  # Upright.
+    ("height", pa.int64()),
+    ("turn", pa.int64()),  # The EXIF orientation that was applied to the labels: 1 if they were upright already.
+    ("readable", pa.bool_()),  # The image's header and its label file could be read.
+    ("doubtful", pa.bool_()),  # Its labels may have been misread or are incomplete, so nothing edits them.
+    ("labels", pa.list_(LABEL)),
+])  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Labels(Boxes):
+    """A table's labels as flat arrays, sorted by image."""
+
+    position: np.ndarray
+    ignore: np.ndarray
+    outlined: np.ndarray
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    kind: str
+    cause: str
+    skipped: bool  # Otherwise it was read, in the way that `cause` says.
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a data set lies, and how to read it."""
+
+    path: Path
+    images: Path | None = None
+    encoding: str = "utf-8"
+
+    @property
+    def root(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: Source
+    format: str
+    table: pa.Table
+    classes: list[str]
+    problems: list[Problem] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # All that belongs to it but the images, relative to the root.
+    extras: frozenset[str] = frozenset()  # What it holds beyond boxes and classes.
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def column(self, name: str) -> np.ndarray:
+        return self.table[name].to_numpy()
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.table["image"].to_pylist()
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """Which images have a file, and could be read so far."""
+        return self.column("readable") & self.table["path"].is_valid().to_numpy()
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.stack([self.column("width"), self.column("height")], 1)
+
+    @cached_property
+    def labels(self) -> Labels:
+        nested = self.table["labels"].combine_chunks()
+        flat = nested.flatten()
+        columns = {name: flat.field(name).to_numpy(False) for name in ("label", "position", "ignore", "outlined")}
+        image = np.repeat(np.arange(len(self)), nested.value_lengths().to_numpy())
+        return Labels(image=image, xyxy=np.stack([flat.field(edge).to_numpy() for edge in EDGES], 1), **columns)
+
+    @cached_property
+    def label_ids(self) -> pa.Array:
+        return self.table["labels"].combine_chunks().flatten().field("id")
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A change to one label. What is None stays as it is; with neither a class nor a box, the label is deleted."""
+
+    image: int
+    position: int | None  # None adds a label.
+    label: int | None = None
+    xyxy: tuple[float, ...] | None = None
+
+    @property
+    def deletes(self) -> bool:
+        return self.label is None and self.xyxy is None

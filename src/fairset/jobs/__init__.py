@@ -1,0 +1,1 @@
+"""Ray Data pipelines, one per command."""

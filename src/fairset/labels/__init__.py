@@ -1,0 +1,1 @@
+"""Label cleaning, as functions on arrays and tables."""

@@ -1,0 +1,1 @@
+"""Encoders and detectors, in plain PyTorch."""

@@ -1,0 +1,91 @@
+"""The frozen encoders that every detection head reads: DINOv2 says what is there, ResNet-18 where its edges are."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from fairset.models.device import device, precision
+from fairset.models.pretrained import DINO, DINO_PATCH, RESNET, load_dino, load_timm, normalise
+
+# Part of every cache key and stored model: change it whenever the features change.
+ENCODER = f"{DINO}+{RESNET}/1"
+STRIDES = {"fine": 4, "detail": 8, "semantic": 16}
+CHANNELS = {"fine": 64, "detail": 128, "semantic": 384}
+# Attention is quadratic in patches, so DINOv2 sees large inputs reduced to this many.
+MAX_PATCHES = 1600
+
+Maps = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Features:
+    """One image's maps, as int8 with a step per channel: half the size of bf16, and no less accurate for the heads."""
+
+    tensors: dict[str, Tensor]
+
+    @property
+    def scale(self) -> np.ndarray:
+        """Input pixels per image pixel, for x1, y1, x2, y2."""
+        return self.tensors["scale"].numpy()
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Rows and columns of the coarsest map."""
+        return self.tensors["semantic"].shape[0], self.tensors["semantic"].shape[1]
+
+
+def stack(batch: Sequence[Features]) -> Maps:
+    """Channels-last maps on the device, padded to the largest image."""
+    rows, columns = np.max([features.grid for features in batch], axis=0)
+    maps = {}
+    for name, stride in STRIDES.items():
+        cells = STRIDES["semantic"] // stride
+        padded = torch.zeros(len(batch), rows * cells, columns * cells, CHANNELS[name], dtype=torch.int8)
+        for slot, features in zip(padded, batch, strict=True):
+            values = features.tensors[name]
+            slot[: values.shape[0], : values.shape[1]] = values
+        steps = torch.stack([features.tensors[f"{name}_step"] for features in batch]).to(device(), precision())
+        maps[name] = padded.to(device()).to(precision()).mul_(steps[:, None, None])
+    return maps
+
+
+def input_size(width: int, height: int, pixels: int) -> tuple[int, int]:
+    """The size with the image's aspect ratio and about `pixels` pixels."""
+    scale = math.sqrt(pixels / (width * height))
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self.dino = load_dino()
+        self.resnet = load_timm(RESNET, features_only=True, out_indices=(1, 2))
+
+    @torch.inference_mode()
+    def encode(self, image: Image.Image, size: tuple[int, int], pixels: int) -> Features:
+        """`size` is the full upright size, which boxes refer to; `image` may have been decoded smaller."""
+        width, height = input_size(*size, pixels)
+        stride = STRIDES["semantic"]
+        batch = normalise(torch.from_numpy(np.array(image.resize((width, height), Image.Resampling.BICUBIC)))[None])
+        batch = F.pad(batch, (0, -width % stride, 0, -height % stride))
+        fine, detail = self.resnet(batch.contiguous(memory_format=torch.channels_last))
+        tensors = {"scale": torch.tensor([width / size[0], height / size[1]] * 2)}
+        for name, values in {"fine": fine, "detail": detail, "semantic": self._patches(batch)}.items():
+            values = values[0].permute(1, 2, 0).float()
+            step = values.abs().amax((0, 1)).clamp(min=1e-6) / 127
+            tensors[name] = (values / step).round().to(torch.int8).contiguous().cpu()
+            tensors[f"{name}_step"] = step.cpu()
+        return Features(tensors)
+
+    def _patches(self, batch: Tensor) -> Tensor:
+        grid = [side // STRIDES["semantic"] for side in batch.shape[2:]]
+        shrink = min(1, math.sqrt(MAX_PATCHES / math.prod(grid)))
+        seen = [max(1, round(cells * shrink)) for cells in grid]
+        resized = F.interpolate(batch.float(), [cells * DINO_PATCH for cells in seen], mode="bicubic", antialias=True)
+        patches = self.dino(resized.to(batch.dtype)).last_hidden_state[:, 1:]
+        return F.interpolate(patches.mT.unflatten(2, seen).float(), grid, mode="bilinear")
