@@ -36,6 +36,10 @@ class Boxes(Rows):
     xyxy: np.ndarray
     label: np.ndarray  # Position in the list of classes.
 
+    def bare(self) -> "Boxes":
+        """Without the columns that a subclass adds."""
+        return Boxes(self.image, self.xyxy, self.label)
+
 
 def extent(xyxy: np.ndarray) -> np.ndarray:
     """Width and height."""

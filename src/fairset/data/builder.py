@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from fairset.data.boxes import area, clip
 from fairset.data.images import QUARTER_TURNS, UnreadableImage, probe, turn_boxes
-from fairset.data.schema import EDGES, IMAGES, LABEL, Dataset, Problem, Source
+from fairset.data.schema import EDGES, IMAGES, LABEL, Dataset, Problem
+from fairset.data.source import Source
 
 MAX_BOXES_PER_IMAGE = 5000
 # Tools round sizes and edges differently.
@@ -30,6 +31,7 @@ class Entry:
     split: str | None = None
     width: int = 0  # As declared, until the file has been probed.
     height: int = 0
+    id: str | None = None
     turn: int = 1
     readable: bool = True
     doubtful: bool = False
@@ -40,6 +42,7 @@ class Builder:
         self.source, self.format = source, format
         self.entries: list[Entry] = []
         self.classes: dict[str, int] = {}
+        self.class_ids: dict[str, int] = {}
         self.problems: list[Problem] = []
         self.extras: set[str] = set()
         self._ids: list[str] = []
@@ -54,7 +57,14 @@ class Builder:
         return len(self.entries) - 1
 
     def add_label(
-        self, image: int, id: str, position: int, label: int, xyxy: list[float], ignore: bool = False, outlined: bool = False
+        self,
+        image: int,
+        id: str,
+        position: int,
+        label: int,
+        xyxy: list[float],
+        ignore: bool = False,
+        outlined: bool = False,
     ) -> None:
         self._edges.fromlist(xyxy)
         self._numbers.fromlist([image, position, label, ignore, outlined])
@@ -94,7 +104,9 @@ class Builder:
             first = seen.setdefault(entry.path or f"{entry.source}:{entry.place}", entry)
             if first is not entry:
                 first.doubtful = True
-                self.skip_image(entry, str(entry.source), "repeated image", f"{entry.image} is in {first.source} already")
+                self.skip_image(
+                    entry, str(entry.source), "repeated image", f"{entry.image} is in {first.source} already"
+                )
                 entry.image = f"{entry.image} ({row + 1})"
             elif uses[entry.image] > 1:
                 entry.image = entry.place if entry.path else f"{entry.source}:{entry.place}"
@@ -125,7 +137,8 @@ class Builder:
         labels = pa.ListArray.from_arrays(np.searchsorted(image[rows], np.arange(len(self.entries) + 1)), flat)
         columns["doubtful"] = [entry.doubtful for entry in self.entries]
         table = pa.table(columns | {"labels": labels}, IMAGES)
-        return Dataset(self.source, self.format, table, list(self.classes), self.problems, files, frozenset(self.extras))
+        classes, extras = list(self.classes), frozenset(self.extras)
+        return Dataset(self.source, self.format, table, classes, self.problems, files, extras, self.class_ids)
 
     def _probe(self, labelled: np.ndarray) -> None:
         def header(path: str | None) -> tuple[int, int, int] | str:
@@ -151,7 +164,9 @@ class Builder:
         stored = declares(height, width) if orientation in QUARTER_TURNS else upright
         if entry.width and entry.height and not upright and not stored:
             entry.doubtful = True
-            cause = f"declared as {entry.width}×{entry.height} but is {width}×{height}; boxes are read as its own pixels"
+            cause = (
+                f"declared as {entry.width}×{entry.height} but is {width}×{height}; boxes are read as its own pixels"
+            )
             self.note(entry.image, "wrong size", cause)
         elif stored and not upright:
             entry.turn = orientation

@@ -10,7 +10,8 @@ from pathlib import Path
 from fairset.data.formats import FORMATS
 from fairset.data.formats.common import Files
 from fairset.data.images import turn_boxes
-from fairset.data.schema import Dataset, Edit, Source
+from fairset.data.schema import Dataset, Edit
+from fairset.data.source import Source
 from fairset.errors import InputError
 
 
@@ -48,7 +49,9 @@ def write_files(out: Path, files: Files, copies: dict[str, str | Path], link: bo
                 shutil.copyfile(copies[name], folder / name)
 
 
-def edited_copy(dataset: Dataset, edits: Iterable[Edit] = (), dropped: Iterable[int] = ()) -> tuple[Files, dict[str, str | Path]]:
+def edited_copy(
+    dataset: Dataset, edits: Iterable[Edit] = (), dropped: Iterable[int] = ()
+) -> tuple[Files, dict[str, str | Path]]:
     """The files to write and those to copy. Whatever no edit touches comes through as it was."""
     gone, by_image, turns = set(dropped), defaultdict(list), dataset.column("turn")
     for edit in (edit for edit in edits if edit.image not in gone):
@@ -69,7 +72,9 @@ def convert(dataset: Dataset, to: str, out: Path) -> list[str]:
     refuse_inside(out, dataset.source)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. Choose a new folder with --out.")
-    if to == dataset.format and (to != "coco" or len(set(dataset.column("source"))) == 1 and dataset.source.path.is_file()):
+    if to == dataset.format and (
+        to != "coco" or (len(set(dataset.column("source"))) == 1 and dataset.source.path.is_file())
+    ):
         files, copies = edited_copy(dataset)
         if to == "coco":
             copies["labels.json"] = copies.pop(dataset.source.path.name)

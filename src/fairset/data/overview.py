@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fairset.data.boxes import side
+from fairset.data.boxes import Boxes, side
 from fairset.data.images import UnreadableImage, decode
 from fairset.data.schema import Dataset, Problem
 
@@ -17,6 +17,12 @@ SIZE_BANDS = {"under 16 px": 0, "16 to 32 px": 16, "32 to 96 px": 32, "96 px and
 
 def size_band(xyxy: np.ndarray) -> np.ndarray:
     return np.searchsorted(list(SIZE_BANDS.values()), side(xyxy), "right") - 1
+
+
+def class_counts(labels: Boxes, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each class, its labels and the images that hold one."""
+    present = np.unique(labels.image * classes + labels.label) % max(1, classes)
+    return np.bincount(labels.label, minlength=classes), np.bincount(present, minlength=classes)
 
 
 def _damaged_images(dataset: Dataset) -> list[Problem]:
@@ -33,8 +39,7 @@ def _damaged_images(dataset: Dataset) -> list[Problem]:
 
 def overview(dataset: Dataset) -> dict[str, Any]:
     labels = dataset.labels[~dataset.labels.ignore]
-    boxes = np.bincount(labels.label, minlength=len(dataset.classes))
-    images = np.bincount(np.unique(labels.label * len(dataset) + labels.image) // max(1, len(dataset)), minlength=len(boxes))
+    boxes, images = class_counts(labels, len(dataset.classes))
     return {
         "format": dataset.format,
         "images": len(dataset),

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from fairset.data.boxes import Boxes
+from fairset.data.source import Source
 
 EDGES = ("x1", "y1", "x2", "y2")
 LABEL = pa.struct([
@@ -24,6 +24,7 @@ IMAGES = pa.schema([
     ("place", pa.string()),  # Where it goes in a copy of the data set.
     ("source", pa.string()),  # The file that holds its labels, relative to the root.
     ("position", pa.int64()),  # Its place in that file, where one file holds many images.
+    ("id", pa.string()),  # The input's own, where it has one.
     ("split", pa.string()),
     ("width", pa.int64()),  # Upright.
     ("height", pa.int64()),
@@ -52,19 +53,6 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Source:
-    """Where a data set lies, and how to read it."""
-
-    path: Path
-    images: Path | None = None
-    encoding: str = "utf-8"
-
-    @property
-    def root(self) -> Path:
-        return self.path if self.path.is_dir() else self.path.parent
-
-
-@dataclass(frozen=True)
 class Dataset:
     source: Source
     format: str
@@ -73,6 +61,7 @@ class Dataset:
     problems: list[Problem] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # All that belongs to it but the images, relative to the root.
     extras: frozenset[str] = frozenset()  # What it holds beyond boxes and classes.
+    class_ids: dict[str, int] = field(default_factory=dict)  # Class by the input's own id, where it has those.
 
     def __len__(self) -> int:
         return len(self.table)

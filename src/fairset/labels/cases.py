@@ -19,17 +19,21 @@ REPAIRED_IOU = 0.65
 class Cases(Findings):
     planted: np.ndarray  # The kind of error planted, or NO_ERROR for the data as given.
     repaired: np.ndarray  # Whether the fix undoes the planted error.
+    true_label: np.ndarray  # The class before the error was planted.
 
     @classmethod
     def given(cls, findings: Findings) -> "Cases":
-        return cls(**findings.columns(), planted=np.full(len(findings), NO_ERROR), repaired=np.zeros(len(findings), bool))
+        planted, repaired = np.full(len(findings), NO_ERROR), np.zeros(len(findings), bool)
+        return cls(**findings.columns(), planted=planted, repaired=repaired, true_label=findings.label)
 
 
 def gather_cases(
     labels: Boxes, planted: Planted, objects: Objects, looks: Looks | None, sizes: np.ndarray
 ) -> tuple[Cases, Cases]:
     """Cases on labels and cases on unlabelled objects. `looks` covers the labels, then the planted boxes."""
-    on_labels = label_findings(labels, np.arange(len(labels)), objects, looks[: len(labels)] if looks else None, sizes)
+    on_labels = label_findings(
+        labels, np.arange(len(labels)), objects, looks[: len(labels)] if looks is not None else None, sizes
+    )
     on_objects = object_findings(labels, np.arange(len(objects)), objects, sizes)
 
     first_label = np.searchsorted(labels.image, planted.image)
@@ -47,12 +51,15 @@ def gather_cases(
 
     def cases(findings: Findings) -> Cases:
         errors = planted[findings.image]
-        true = labels[first_label[findings.image] + np.maximum(errors.replaces, 0)]
+        originals = Boxes.concat([labels, errors])  # A spurious label stands in for the original that it lacks.
+        own_row = len(labels) + np.arange(len(errors))
+        true = originals[np.where(errors.replaces >= 0, first_label[findings.image] + errors.replaces, own_row)]
         class_ok = ~np.isin(errors.kind, (MISSING, WRONG_CLASS)) | (findings.fix_label == true.label)
         box_ok = ~np.isin(errors.kind, (MISSING, BAD_BOX)) | (iou(findings.fix_xyxy, true.xyxy) >= REPAIRED_IOU)
-        return Cases(**replace(findings, image=errors.image).columns(), planted=errors.kind, repaired=class_ok & box_ok)
+        columns = replace(findings, image=errors.image).columns()
+        return Cases(**columns, planted=errors.kind, repaired=class_ok & box_ok, true_label=true.label)
 
-    planted_looks = looks[len(labels) + drawn] if looks else None
+    planted_looks = looks[len(labels) + drawn] if looks is not None else None
     damaged = label_findings(copied_labels, asked, copied_objects, planted_looks, copied_sizes)
     bared = (planted.kind[copy] == MISSING) & (iou(planted.xyxy[copy], copied_objects.xyxy) >= LABELLED_IOU)
     uncovered = best_by(copy, copied_objects.score * bared, np.arange(len(copy)), len(planted))

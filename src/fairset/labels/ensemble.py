@@ -12,6 +12,11 @@ MIN_SCORE = 0.04
 
 
 @dataclass(frozen=True)
+class Predictions(Boxes):
+    score: np.ndarray
+
+
+@dataclass(frozen=True)
 class Objects(Boxes):
     scores: np.ndarray  # For every class, the mean over the voters.
     votes: np.ndarray  # Each voter's score for the winning class.

@@ -68,7 +68,9 @@ def _own_and_others(scores: np.ndarray, label: np.ndarray) -> tuple[np.ndarray, 
     return scores[own], np.where(own, -1e-6, scores)
 
 
-def label_findings(labels: Boxes, asked: np.ndarray, objects: Objects, looks: Looks | None, sizes: np.ndarray) -> Findings:
+def label_findings(
+    labels: Boxes, asked: np.ndarray, objects: Objects, looks: Looks | None, sizes: np.ndarray
+) -> Findings:
     """Evidence on the `asked` rows of `labels`. `looks` has a row for each asked label."""
     given, count = labels[asked], len(asked)
     a, b = same_image_pairs(given.image, labels.image)
@@ -120,10 +122,14 @@ def label_findings(labels: Boxes, asked: np.ndarray, objects: Objects, looks: Lo
             "look_meets_neighbour": max_by(a, iou(looks.refined[a], labels.xyxy[b]), count),
         }
         best_others = best_others + look_others
-        fix_xyxy = np.where((iou(looks.refined, fix_xyxy) > 0.4)[:, None] & (best[:, None] >= 0), fix_xyxy, looks.refined)
+        fix_xyxy = np.where(
+            (iou(looks.refined, fix_xyxy) > 0.4)[:, None] & (best[:, None] >= 0), fix_xyxy, looks.refined
+        )
     fix_xyxy = clip(fix_xyxy, sizes[given.image]).astype(np.float32)
     support = figures["own_above_0.45"]
-    return Findings(given.image, given.xyxy, given.label, asked, fix_xyxy, best_others.argmax(1), support, _matrix(figures))
+    return Findings(
+        given.image, given.xyxy, given.label, asked, fix_xyxy, best_others.argmax(1), support, _matrix(figures)
+    )
 
 
 def object_findings(labels: Boxes, asked: np.ndarray, objects: Objects, sizes: np.ndarray) -> Findings:
@@ -136,7 +142,9 @@ def object_findings(labels: Boxes, asked: np.ndarray, objects: Objects, sizes: n
     nearest = best_by(i, overlap, j, count)
     # A label that fits another object better is no excuse for this one.
     k, m = same_image_pairs(np.where(nearest >= 0, found.image, -1), objects.image)
-    elsewhere = iou(labels.xyxy[nearest[k]], objects.xyxy[m]) * (m != asked[k]) * (objects.score[m] > 0.5 * found.score[k])
+    elsewhere = (
+        iou(labels.xyxy[nearest[k]], objects.xyxy[m]) * (m != asked[k]) * (objects.score[m] > 0.5 * found.score[k])
+    )
     stronger_a, stronger_b = same_image_pairs(found.image, objects.image)
     stronger = objects.score[stronger_b] > found.score[stronger_a]
     _, others = _own_and_others(found.scores, found.label)

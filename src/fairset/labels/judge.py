@@ -24,7 +24,9 @@ BATCH = 512
 DECAY = 2e-3
 FIRST_RATIO = 0.03
 # Correct labels are taken to be rare above the score that this share of the planted errors reaches.
-CLEAR_SHARES = np.linspace(0.4, 0.7, 7)
+CLEAR_SHARES = np.linspace(0.5, 0.75, 6)
+# Real errors are never spread quite like planted ones. Without headroom the clearest would stop well short of 1.
+HEADROOM = 1.3
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Judge:
 
     @torch.no_grad()
     def own_logits(self, cases: Cases, fold: np.ndarray) -> Tensor:
-        return self.logits(torch.tensor(cases.figures), torch.tensor(cases.label))[fold[cases.image], np.arange(len(cases))]
+        return self.logits(torch.tensor(cases.figures), torch.tensor(cases.label))[
+            fold[cases.image], np.arange(len(cases))
+        ]
 
     def weigh(self, cases: Cases, fold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each case and kind: the probability of that error, and that the suggested fix would then be right."""
@@ -70,7 +74,7 @@ def real_per_planted(given: np.ndarray, planted: np.ndarray) -> float:
     cuts = np.quantile(planted, 1 - CLEAR_SHARES)
     real, known = ((scores[:, None] >= cuts).sum(0) for scores in (given, planted))
     best = np.argmin((real + 2 * np.sqrt(real + 1)) / known)  # Every cut-off gives an upper bound.
-    return float((real[best] + 0.5) / known[best])
+    return float(HEADROOM * (real[best] + 0.5) / known[best])
 
 
 def _calibrate(logits: Tensor, outcome: Tensor, repaired: Tensor, ratio: Tensor) -> dict[str, Tensor]:

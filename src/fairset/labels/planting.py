@@ -21,6 +21,11 @@ class Planted(Boxes):
     kind: np.ndarray
     replaces: np.ndarray  # Position among the image's labels of the one that was damaged, or -1.
 
+    @classmethod
+    def none(cls) -> "Planted":
+        empty = np.zeros(0, np.int64)
+        return cls(empty, np.zeros((0, 4), np.float32), empty, empty, empty)
+
 
 def plant(labels: Boxes, usable: np.ndarray, sizes: np.ndarray, per_kind: int, rng: np.random.Generator) -> Planted:
     """About `per_kind` errors of each kind, on the `usable` labels, sorted by image."""
@@ -95,4 +100,6 @@ def _strays(donors: Boxes, labels: Boxes, sizes: np.ndarray, rng: np.random.Gene
 def _doubled(boxes: Boxes, sizes: np.ndarray, rng: np.random.Generator) -> Boxes:
     """A second label on an object that has one."""
     noise = rng.normal(0, 0.04, boxes.xyxy.shape) * (rng.random((len(boxes), 1)) < 0.7)
-    return Boxes(boxes.image, clip(boxes.xyxy + noise * np.tile(extent(boxes.xyxy), 2), sizes[boxes.image]), boxes.label)
+    return Boxes(
+        boxes.image, clip(boxes.xyxy + noise * np.tile(extent(boxes.xyxy), 2), sizes[boxes.image]), boxes.label
+    )

@@ -1,7 +1,10 @@
 """One fold's two detectors, which share the frozen features and no weights."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torchvision.ops import nms
 
@@ -12,6 +15,8 @@ from fairset.models.encoder import Features, Maps, stack
 from fairset.models.region_head import RegionHead, sides
 
 VOTERS = ("dense head", "region head")
+# The region head places edges far better, above all on large objects.
+BOX_WEIGHTS = np.array([0.15, 1])
 # The CPU library compiles a kernel for every new shape, so boxes go through in batches of one size.
 BOXES_AT_ONCE = 32
 MIN_SCORE = 0.03
@@ -23,6 +28,17 @@ class Heads(nn.Module):
         self.dense = DenseHead(classes)
         self.region = RegionHead(classes)
         self.to(device())
+
+    @classmethod
+    def load(cls, file: Path, classes: int) -> "Heads":
+        heads = cls(classes)
+        heads.load_state_dict(load_file(file))
+        return heads.eval()
+
+    def save(self, file: Path) -> None:
+        partial = file.with_suffix(".partial")
+        save_file(self.state_dict(), partial)
+        partial.replace(file)
 
     @torch.inference_mode()
     def examine(self, features: Features, shown: np.ndarray) -> tuple[Detections, Looks]:

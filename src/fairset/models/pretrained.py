@@ -1,9 +1,11 @@
 """Loads public pretrained networks, frozen, on this process's device."""
 
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
+from huggingface_hub.utils import disable_progress_bars
 from torch import Tensor, nn
 
 from fairset.errors import InputError
@@ -12,18 +14,30 @@ from fairset.models.device import device, has_fast_fused_attention, precision
 DINO = "facebook/dinov2-small"
 DINO_PATCH = 14
 RESNET = "timm/resnet18.a1_in1k"
+MODEL_FILES = ("config.json", "model.safetensors")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
-def frozen(name: str, load: Callable[[], nn.Module]) -> nn.Module:
+def weights_folder(name: str) -> Path:
+    """A local folder, or a model on Hugging Face. The hub is asked only if its cache lacks the model."""
+    if Path(name).is_dir():
+        return Path(name)
     try:
-        model = load()
-    except (OSError, RuntimeError, ValueError) as error:
+        cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in MODEL_FILES]
+        if all(isinstance(file, str) for file in cached):
+            return Path(str(cached[0])).parent
+        disable_progress_bars()
+        fetched = [huggingface_hub.hf_hub_download(name, file) for file in MODEL_FILES]
+    except Exception as error:  # The hub's client raises errors of many unrelated kinds.
         raise InputError(
-            f"The weights of {name} could not be fetched ({str(error).splitlines()[0]}). Connect to huggingface.co "
-            f"once, or run `hf download {name}` elsewhere and point HF_HOME at a copy of that cache."
-        ) from error
+            f"The weights of {name} could not be fetched ({type(error).__name__}). Check the name and the connection "
+            f"to huggingface.co, or run `hf download {name}` elsewhere and point HF_HOME at a copy of that cache."
+        ) from None
+    return Path(fetched[0]).parent
+
+
+def frozen(model: nn.Module) -> nn.Module:
     return model.eval().requires_grad_(False).to(device(), precision())
 
 
@@ -41,13 +55,13 @@ def load_dino() -> nn.Module:
     transformers.logging.disable_progress_bar()
     transformers.AttentionInterface.register("by_head", _attention_by_head)
     attention = "sdpa" if has_fast_fused_attention() else "by_head"
-    return frozen(DINO, lambda: transformers.Dinov2Model.from_pretrained(DINO, attn_implementation=attention))
+    return frozen(transformers.Dinov2Model.from_pretrained(weights_folder(DINO), attn_implementation=attention))
 
 
 def load_timm(name: str, **options: Any) -> nn.Module:
     import timm
 
-    model = frozen(name, lambda: timm.create_model(name.removeprefix("timm/"), pretrained=True, **options))
+    model = frozen(timm.create_model(f"local-dir:{weights_folder(name)}", pretrained=True, **options))
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

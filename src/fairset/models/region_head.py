@@ -34,7 +34,9 @@ def sides(xyxy: Tensor) -> Tensor:
 def _pooling_weights(low: Tensor, high: Tensor, cells: int, stride: int) -> Tensor:
     """Weights that resample one axis of a map to GRID bins. As a matrix product, pooling is fast in bf16 too."""
     step = (high - low).clamp(min=2) * CONTEXT / GRID / stride
-    bins = (low + high)[..., None] / 2 / stride + step[..., None] * (torch.arange(GRID, device=low.device) - GRID / 2 + 0.5)
+    bins = (low + high)[..., None] / 2 / stride + step[..., None] * (
+        torch.arange(GRID, device=low.device) - GRID / 2 + 0.5
+    )
     width = step.clamp(min=1)[..., None, None]
     return (1 - (bins[..., None] - torch.arange(cells, device=low.device) - 0.5).abs() / width).clamp(min=0) / width
 
@@ -95,7 +97,9 @@ def region_loss(regions: Regions, xyxy: Tensor, batch: list[Targets]) -> Tensor:
             wanted[image].scatter_(1, targets.label[owner, None], (fit[image, :, None] > ON_OBJECT_IOU).float())
             shift[image] = (targets.xyxy[owner] - xyxy[image]) / sides(xyxy[image])
         boxes, ignored = xyxy[image, :, None], targets.ignored
-        shared = (torch.minimum(boxes[..., 2:], ignored[:, 2:]) - torch.maximum(boxes[..., :2], ignored[:, :2])).clamp(min=0)
+        shared = (torch.minimum(boxes[..., 2:], ignored[:, 2:]) - torch.maximum(boxes[..., :2], ignored[:, :2])).clamp(
+            min=0
+        )
         covered = (shared.prod(-1) > 0.3 * sides(boxes)[..., :2].prod(-1)).any(1)
         counted[image] = (~covered | (fit[image] > 0.5)).float()
     on_object = (fit > ON_OBJECT_IOU) * counted

@@ -1,6 +1,6 @@
 """Trains one fold's heads on frozen features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from fairset.models.encoder import STRIDES, Features, stack
 from fairset.models.heads import Heads
 from fairset.models.region_head import region_loss, training_boxes
 
-BATCH = 4
+BATCH, EPOCHS, MIN_STEPS = 4, 3, 300
 REGIONS, FALSE_ALARMS, RANDOM_REGIONS = 24, 5, 3
 
 
@@ -26,7 +26,9 @@ class Example:
     ignored: np.ndarray
 
     def targets(self) -> Targets:
-        xyxy, ignored = (torch.tensor(b * self.features.scale, device=device()).float() for b in (self.xyxy, self.ignored))
+        xyxy, ignored = (
+            torch.tensor(b * self.features.scale, device=device()).float() for b in (self.xyxy, self.ignored)
+        )
         return Targets(xyxy, torch.tensor(self.label, device=device()).long(), ignored)
 
 
@@ -50,10 +52,13 @@ def _random_boxes(shapes: torch.Tensor, features: Features) -> torch.Tensor:
     return torch.cat([centre - shape / 2, centre + shape / 2], 1)
 
 
-def train(
-    heads: Heads, examples: Sequence[Example], steps: int, seed: int, pace: float = 1, on_step: Callable[[], None] = lambda: None
-) -> None:
-    """`pace` scales the learning rate: below 1 for heads that have been trained before."""
+def training_steps(images: int) -> int:
+    """Few passes: heads that train longer find no more errors, because they learn the wrong labels too."""
+    return max(MIN_STEPS, EPOCHS * images // BATCH)
+
+
+def train(heads: Heads, examples: Sequence[Example], steps: int, seed: int, pace: float = 1) -> Iterator[int]:
+    """Yields the number of steps taken. `pace` scales the learning rate: below 1 for heads that have been trained before."""
     torch.manual_seed(seed)
     targets = [example.targets() for example in examples]
     shapes = torch.cat([*(t.xyxy[:, 2:] - t.xyxy[:, :2] for t in targets), torch.full((1, 2), 32.0, device=device())])
@@ -61,7 +66,9 @@ def train(
     others = [p for name, p in heads.named_parameters() if not name.endswith("matrix")]
     # Muon reaches in a few hundred steps what AdamW alone needs several times as many for.
     optimisers = [
-        torch.optim.Muon(matrices, 0.01 * pace, weight_decay=0.1, momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Muon(
+            matrices, 0.01 * pace, weight_decay=0.1, momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw"
+        ),
         torch.optim.AdamW(others, 0.005 * pace, weight_decay=0.05, betas=(0.9, 0.98), fused=True),
     ]
     schedules = [
@@ -69,7 +76,7 @@ def train(
         for optimiser in optimisers
     ]
     heads.train()
-    for rows in _batches(examples, steps, np.random.default_rng(seed)):
+    for step, rows in enumerate(_batches(examples, steps, np.random.default_rng(seed)), 1):
         maps, batch = stack([examples[row].features for row in rows]), [targets[row] for row in rows]
         with autocast():
             cells = heads.dense(maps)
@@ -88,5 +95,5 @@ def train(
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
-        on_step()
+        yield step
     heads.eval()

@@ -6,7 +6,8 @@ from types import ModuleType
 
 from fairset.data.files import suffix, walk
 from fairset.data.formats import coco, common, kitti, voc, yolo
-from fairset.data.schema import Dataset, Source
+from fairset.data.schema import Dataset
+from fairset.data.source import Source
 from fairset.errors import InputError
 
 FORMATS: dict[str, ModuleType] = {"coco": coco, "yolo": yolo, "voc": voc, "kitti": kitti}

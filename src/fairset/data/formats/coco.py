@@ -12,7 +12,8 @@ from typing import Any
 from fairset.data.builder import Builder, Entry
 from fairset.data.files import Finder, parts, read_text, split_in, split_of, suffix
 from fairset.data.formats.common import Edits, Files
-from fairset.data.schema import EDGES, Dataset, Source
+from fairset.data.schema import EDGES, Dataset
+from fairset.data.source import Source
 from fairset.errors import InputError
 
 KNOWN = frozenset({"id", "image_id", "category_id", "bbox", "area", "iscrowd"})
@@ -41,7 +42,9 @@ def label_files(source: Source, files: list[str]) -> list[str]:
 
     def opens_like_coco(file: str) -> bool:
         with (source.root / file).open("rb") as stream:
-            return bool(re.search(rb'"(categories|licenses|file_name|category_id)"', stream.read(1 << 16).replace(b"\0", b"")))
+            return bool(
+                re.search(rb'"(categories|licenses|file_name|category_id)"', stream.read(1 << 16).replace(b"\0", b""))
+            )
 
     if source.path.is_file():
         return [source.path.name] if suffix(source.path.name) == ".json" else []
@@ -80,7 +83,11 @@ def _class_name(category: dict[str, Any]) -> str:
 def _read_images(builder: Builder, file: str, images: list[Any]) -> dict[str, int]:
     """Row by image id."""
     source = builder.source
-    named = {n: image for n, image in enumerate(images) if isinstance(image, dict) and parts(str(image.get("file_name") or ""))}
+    named = {
+        n: image
+        for n, image in enumerate(images)
+        if isinstance(image, dict) and parts(str(image.get("file_name") or ""))
+    }
     for position in sorted(set(range(len(images))) - set(named)):
         builder.skip(file, "malformed label", f"image {position + 1} has no `file_name`")
     finder, may_search = _image_finder(source, file, [str(image["file_name"]) for image in named.values()])
@@ -97,7 +104,8 @@ def _read_images(builder: Builder, file: str, images: list[Any]) -> dict[str, in
         place = (prefix / (found or "/".join(parts(name)))).as_posix()
         entry = Entry(name, found and f"{finder.root}/{found}", place, file, position, split)
         entry.width, entry.height = builder.declared_size(entry, image.get("width"), image.get("height"))
-        rows[id := key(image.get("id"))] = builder.add_image(entry)
+        entry.id = id = key(image.get("id"))
+        rows[id] = builder.add_image(entry)
         if uses[id] > 1:
             builder.skip_image(entry, file, "repeated id", f"{name} shares the id {id}, so its labels are not known")
         elif not found:
@@ -116,12 +124,20 @@ def _read_file(builder: Builder, file: str) -> None:
         if not KNOWN.issuperset(item):
             extras.update(name for name in item.keys() - KNOWN if item[name])
         ignore = get("iscrowd") in (1, "1") or get("ignore") in (1, "1")
-        return get("id"), item["image_id"], get("category_id"), get("bbox"), ignore, bool(get("segmentation") or get("keypoints"))
+        return (
+            get("id"),
+            item["image_id"],
+            get("category_id"),
+            get("bbox"),
+            ignore,
+            bool(get("segmentation") or get("keypoints")),
+        )
 
     content = load_json(builder.source.root / file, builder.source.encoding, slim)
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise InputError(f"{file} is not a COCO data set: it has no list of `images`.")
     classes = _classes(builder, file, content.get("categories") or [])
+    builder.class_ids |= classes
     rows = _read_images(builder, file, content["images"])
     builder.extras |= {f"`{name}`" for name in extras}
     annotations = content.get("annotations") or []
@@ -131,7 +147,10 @@ def _read_file(builder: Builder, file: str) -> None:
             builder.skip(file, "malformed label", f"annotation {position + 1} has no `image_id`")
             continue
         id, image_id, category, box, ignore, outlined = annotation
-        id, row = str(position + 1 if id is None else id), rows.get(str(image_id) if type(image_id) is int else key(image_id))
+        id, row = (
+            str(position + 1 if id is None else id),
+            rows.get(str(image_id) if type(image_id) is int else key(image_id)),
+        )
         label = classes.get(str(category) if type(category) is int else key(category))
         if row is None:
             builder.skip(file, "missing image", f"annotation {id}: no image has the id {image_id}")
@@ -156,7 +175,10 @@ def read(source: Source, files: list[str]) -> Dataset:
 
 def _box(xyxy: tuple[float, ...], digits: int) -> dict[str, Any]:
     x1, y1, x2, y2 = xyxy
-    return {"bbox": [round(v, digits) for v in (x1, y1, x2 - x1, y2 - y1)], "area": round((x2 - x1) * (y2 - y1), digits)}
+    return {
+        "bbox": [round(v, digits) for v in (x1, y1, x2 - x1, y2 - y1)],
+        "area": round((x2 - x1) * (y2 - y1), digits),
+    }
 
 
 def _next_id(items: list[Any]) -> int:
@@ -201,7 +223,10 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
     sources = dataset.column("source")
     return {
         file: _rewrite_file(
-            dataset, file, {row: edits[row] for row in edits if sources[row] == file}, {r for r in dropped if sources[r] == file}
+            dataset,
+            file,
+            {row: edits[row] for row in edits if sources[row] == file},
+            {r for r in dropped if sources[r] == file},
         )
         for file in {sources[row] for row in (*edits, *dropped)}
     }

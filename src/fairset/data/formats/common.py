@@ -9,14 +9,28 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from fairset.data.builder import Builder, Entry
-from fairset.data.files import Finder, is_image, read_label_bytes, read_lines, read_text, split_in, split_of, stem_key, suffix, walk
-from fairset.data.schema import Dataset, Edit, Source
+from fairset.data.files import (
+    Finder,
+    is_image,
+    read_label_bytes,
+    read_lines,
+    read_text,
+    split_in,
+    split_of,
+    stem_key,
+    suffix,
+    walk,
+)
+from fairset.data.schema import Dataset, Edit
+from fairset.data.source import Source
 from fairset.errors import InputError
 
 # Files to write, by their path in the new data set.
 Files = dict[str, bytes]
 Edits = Mapping[int, Sequence[Edit]]
-NOT_LABELS = re.compile(r"(^|/)(imagesets/.*|(readme|licen[cs]e|notes|requirements|_?classes)[^/]*|labelmap\.txt)$", re.I)
+NOT_LABELS = re.compile(
+    r"(^|/)(imagesets/.*|(readme|licen[cs]e|notes|requirements|_?classes)[^/]*|labelmap\.txt)$", re.I
+)
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -89,7 +103,9 @@ class Layout:
             if source:
                 rows[source] = row
         if not rows and not self.label_file and not used:
-            raise InputError(f"No image for the labels in {self.source.path} was found. Name their folder with --images.")
+            raise InputError(
+                f"No image for the labels in {self.source.path} was found. Name their folder with --images."
+            )
         self.files = [file for file in self.files if file not in used]
         return rows
 
@@ -111,7 +127,10 @@ def encode_like(text: str, original: bytes, source: Source) -> bytes:
 
 
 def rewrite_lines(
-    dataset: Dataset, edits: Edits, new_file: Callable[[str], str], edited: Callable[[list[str] | None, Edit], list[str]]
+    dataset: Dataset,
+    edits: Edits,
+    new_file: Callable[[str], str],
+    edited: Callable[[list[str] | None, Edit], list[str]],
 ) -> Files:
     """Label files with one label a line. Lines without an edit keep every byte."""
     files = {}
@@ -127,8 +146,12 @@ def rewrite_lines(
                     lines[last] += ending
                 lines.append(" ".join(edited(None, edit)) + ending)
             else:
-                lines[edit.position] = "" if edit.deletes else " ".join(edited(lines[edit.position].split(), edit)) + ending
-        files[file or new_file(dataset.table["place"][row].as_py())] = encode_like("".join(lines), original, dataset.source)
+                lines[edit.position] = (
+                    "" if edit.deletes else " ".join(edited(lines[edit.position].split(), edit)) + ending
+                )
+        files[file or new_file(dataset.table["place"][row].as_py())] = encode_like(
+            "".join(lines), original, dataset.source
+        )
     return files
 
 
@@ -163,7 +186,10 @@ def without_dropped(dataset: Dataset, lists: Iterable[str], dropped: set[int]) -
 
 
 def image_lists(dataset: Dataset) -> set[str]:
-    return {*split_lists(dataset.files), *(f for f in dataset.files if "imagesets/" in f.lower() and suffix(f) == ".txt")}
+    return {
+        *split_lists(dataset.files),
+        *(f for f in dataset.files if "imagesets/" in f.lower() and suffix(f) == ".txt"),
+    }
 
 
 def flat_names(dataset: Dataset) -> list[PurePosixPath]:
@@ -174,7 +200,9 @@ def flat_names(dataset: Dataset) -> list[PurePosixPath]:
         rows[stem_key(place.name)].append(row)
     names = [PurePosixPath(place.name) for place in places]
     for row in (row for shared in rows.values() if len(shared) > 1 for row in shared):
-        names[row] = PurePosixPath("_".join((*places[row].parent.parts, places[row].stem, str(row))) + places[row].suffix)
+        names[row] = PurePosixPath(
+            "_".join((*places[row].parent.parts, places[row].stem, str(row))) + places[row].suffix
+        )
     return names
 
 
@@ -188,11 +216,16 @@ def write_split_lists(dataset: Dataset, names: list[PurePosixPath], folder: str)
 
 def relocated_lists(dataset: Dataset, lists: Iterable[str], changed: Files) -> Files:
     """Lists of image paths, with every path leading into the copy and not back to the input."""
-    finder, places = Finder(dataset.source.root, dataset.names), dict(zip(dataset.names, dataset.column("place"), strict=True))
+    finder, places = (
+        Finder(dataset.source.root, dataset.names),
+        dict(zip(dataset.names, dataset.column("place"), strict=True)),
+    )
     files = {}
     for file in lists:
         text = changed.get(file, read_label_bytes(dataset.source.root / file)).decode(dataset.source.encoding)
         up = "../" * file.count("/") or "./"
-        lines = (up + places[name] if (name := finder.find(line)) else line for line in text.lstrip("\ufeff").splitlines())
+        lines = (
+            up + places[name] if (name := finder.find(line)) else line for line in text.lstrip("\ufeff").splitlines()
+        )
         files[file] = "".join(f"{line}\n" for line in lines).encode(dataset.source.encoding)
     return files

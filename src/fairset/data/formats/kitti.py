@@ -3,7 +3,8 @@
 from fairset.data.builder import Builder
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
-from fairset.data.schema import EDGES, Dataset, Edit, Source
+from fairset.data.schema import EDGES, Dataset, Edit
+from fairset.data.source import Source
 
 DONT_CARE = "DontCare"
 FIELDS = 15
@@ -13,7 +14,9 @@ UNKNOWN_BEFORE, UNKNOWN_AFTER = ["0", "0", "-10"], ["-1", "-1", "-1", "-1000", "
 
 def name_length(fields: list[str]) -> int:
     """Some tools write class names with spaces in them."""
-    return max(1, next((n for n in range(len(fields), 0, -1) if any(map(str.isalpha, fields[n - 1].replace("e", "")))), 1))
+    return max(
+        1, next((n for n in range(len(fields), 0, -1) if any(map(str.isalpha, fields[n - 1].replace("e", "")))), 1)
+    )
 
 
 def read(source: Source, files: list[str]) -> Dataset:
@@ -32,7 +35,9 @@ def read(source: Source, files: list[str]) -> Dataset:
         except ValueError as error:
             builder.skip_label(row, f"line {position + 1}", str(error))
             continue
-        builder.add_label(row, str(position + 1), position, builder.class_of(name), box, name.lower() == DONT_CARE.lower())
+        builder.add_label(
+            row, str(position + 1), position, builder.class_of(name), box, name.lower() == DONT_CARE.lower()
+        )
         if values[:3] + values[7:] != UNKNOWN_BEFORE + UNKNOWN_AFTER:
             builder.extras.add("truncation, occlusion and 3D fields")
     builder.sort_classes()
@@ -60,6 +65,8 @@ def write(dataset: Dataset) -> tuple[Files, list[str]]:
     names, classes = common.flat_names(dataset), ["_".join(name.split()) for name in dataset.classes]
     files = common.write_split_lists(dataset, names, "ImageSets")
     for name, labels in zip(names, dataset.table["labels"].to_pylist(), strict=True):
-        rows = (_row(DONT_CARE if row["ignore"] else classes[row["label"]], tuple(row[e] for e in EDGES)) for row in labels)
+        rows = (
+            _row(DONT_CARE if row["ignore"] else classes[row["label"]], tuple(row[e] for e in EDGES)) for row in labels
+        )
         files[f"label_2/{name.stem}.txt"] = "".join(" ".join(row) + "\n" for row in rows).encode()
     return files, [f"image_2/{name}" for name in names]

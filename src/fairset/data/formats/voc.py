@@ -10,7 +10,8 @@ from fairset.data.builder import Builder
 from fairset.data.files import read_label_bytes, suffix
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
-from fairset.data.schema import EDGES, Dataset, Source
+from fairset.data.schema import EDGES, Dataset
+from fairset.data.source import Source
 from fairset.errors import InputError
 
 TAGS = ("xmin", "ymin", "xmax", "ymax")
@@ -96,7 +97,10 @@ def _whole_pixels(xyxy: tuple[float, ...]) -> list[str]:
 
 
 def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
-    files, new_file = common.without_dropped(dataset, common.image_lists(dataset), dropped), common.beside(dataset, ".xml")
+    files, new_file = (
+        common.without_dropped(dataset, common.image_lists(dataset), dropped),
+        common.beside(dataset, ".xml"),
+    )
     for row, changes in edits.items():
         file, place = (dataset.table[name][row].as_py() for name in ("source", "place"))
         root = _parse(dataset.source, file) if file else _annotation(PurePosixPath(place).name, *dataset.sizes[row])
@@ -116,7 +120,9 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
             for path, value in values.items():
                 element.findall(path)[0].text = value
         declared = dataset.source.encoding != "utf-8"
-        files[file or new_file(place)] = etree.tostring(root.getroottree(), encoding=dataset.source.encoding, xml_declaration=declared)
+        files[file or new_file(place)] = etree.tostring(
+            root.getroottree(), encoding=dataset.source.encoding, xml_declaration=declared
+        )
     return files
 
 

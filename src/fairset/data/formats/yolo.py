@@ -11,7 +11,8 @@ from fairset.data.builder import Builder
 from fairset.data.files import folded, read_lines, read_text, split_in, suffix
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
-from fairset.data.schema import EDGES, Dataset, Edit, Source
+from fairset.data.schema import EDGES, Dataset, Edit
+from fairset.data.source import Source
 from fairset.errors import InputError
 
 MAX_UNNAMED_CLASSES = 10_000
@@ -26,7 +27,9 @@ def _config(source: Source, files: list[str]) -> tuple[str | None, dict[str, Any
                 content = yaml.load(read_text(source.root / file, source.encoding), yaml.BaseLoader)
             except (yaml.YAMLError, RecursionError) as error:
                 raise InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from error
-            if isinstance(content, dict) and "names" in (keys := {key.lower(): value for key, value in content.items()}):
+            if isinstance(content, dict) and "names" in (
+                keys := {key.lower(): value for key, value in content.items()}
+            ):
                 found[file] = keys
     if len(found) > 1 and "data.yaml" not in found:
         raise InputError(f"{source.path} holds several data set files ({', '.join(found)}). Name the one to read.")
@@ -40,7 +43,9 @@ def _class_names(source: Source, files: list[str], config: dict[str, Any]) -> li
         by_id = {int(key): name for key, name in names.items()}
         names = [by_id.get(label, str(label)) for label in range(max(by_id, default=-1) + 1)]
     if names is None:
-        lists = [f for f in files if suffix(f) in (".names", ".labels") or folded(f)[-1] in ("classes.txt", "_classes.txt")]
+        lists = [
+            f for f in files if suffix(f) in (".names", ".labels") or folded(f)[-1] in ("classes.txt", "_classes.txt")
+        ]
         names = read_lines(source.root / min(lists, key=len), source.encoding) if lists else []
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise InputError("`names` in the YAML file must be a list of class names, or map each id to a name.")
@@ -55,7 +60,9 @@ def _locate(entry: str, known: dict[tuple[str, ...], str]) -> str | None:
 
 def _split_entries(config: dict[str, Any], files: list[str]) -> dict[str, list[str]]:
     """For each split's key in the YAML, its folders and list files."""
-    paths = {str(path) for file in files for path in PurePosixPath(file).parents} | {f for f in files if suffix(f) == ".txt"}
+    paths = {str(path) for file in files for path in PurePosixPath(file).parents} | {
+        f for f in files if suffix(f) == ".txt"
+    }
     known = {folded(path): path for path in paths}
     entries = {key: value if isinstance(value, list) else [value] for key, value in config.items() if split_in([key])}
     return {key: list(filter(None, (_locate(str(entry), known) for entry in value))) for key, value in entries.items()}
@@ -94,7 +101,9 @@ def read(source: Source, files: list[str]) -> Dataset:
             if entry in lists:
                 layout.read_split_list(entry, str(split_in([key])))
             else:
-                layout.splits |= {image: str(split_in([key])) for image in layout.images if image.startswith(f"{entry}/")}
+                layout.splits |= {
+                    image: str(split_in([key])) for image in layout.images if image.startswith(f"{entry}/")
+                }
     highest = -1
     for row, position, fields in layout.lines(layout.add_images()):
         try:
@@ -138,8 +147,10 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
         text = read_text(dataset.source.root / config_file, dataset.source.encoding)
         keys = "|".join(["path", *local])
         text = re.sub(rf"^({keys})[ \t]*:.*\n?([ \t-].*\n?)*", "", text, flags=re.M | re.I).rstrip()
-        files[config_file] = f"{text}\n{yaml.safe_dump(local, allow_unicode=True, sort_keys=False) if local else ''}".encode(
-            dataset.source.encoding
+        files[config_file] = (
+            f"{text}\n{yaml.safe_dump(local, allow_unicode=True, sort_keys=False) if local else ''}".encode(
+                dataset.source.encoding
+            )
         )
     return files
 
@@ -148,7 +159,11 @@ def write(dataset: Dataset) -> tuple[Files, list[str]]:
     files, places, config = {}, [], dict[str, Any]()
     for name, image, size in zip(common.flat_names(dataset), dataset.table.to_pylist(), dataset.sizes, strict=True):
         folder = f"{image['split']}/" if image["split"] else ""
-        rows = [[str(label["label"]), *_box_fields(tuple(label[e] for e in EDGES), size)] for label in image["labels"] if not label["ignore"]]
+        rows = [
+            [str(label["label"]), *_box_fields(tuple(label[e] for e in EDGES), size)]
+            for label in image["labels"]
+            if not label["ignore"]
+        ]
         files[f"{folder}labels/{name.stem}.txt"] = "".join(" ".join(row) + "\n" for row in rows).encode()
         places.append(f"{folder}images/{name}")
         if folder:

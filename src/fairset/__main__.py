@@ -1,0 +1,3 @@
+from fairset.cli import main
+
+main()

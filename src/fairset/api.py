@@ -1,0 +1,35 @@
+"""The commands as Python functions. Each takes its options as keywords, and raises InputError for bad input."""
+
+from os import PathLike
+from typing import Any
+
+from fairset.jobs.settings import CleanSettings, ConvertSettings, ReadSettings
+
+Location = str | PathLike[str]
+
+# Imports are inside the functions, so that nothing loads Ray or torch until a job needs them.
+
+
+def inspect(dataset: Location, **options: Any) -> dict[str, Any]:
+    """Counts, classes, box sizes and problems."""
+    from fairset.data.formats import read_dataset
+    from fairset.data.overview import overview
+
+    return overview(read_dataset(ReadSettings.checked(dataset=dataset, **options).source()))
+
+
+def convert(dataset: Location, **options: Any) -> list[str]:
+    """Writes the data set in another format, and returns what that could not carry."""
+    from fairset.data import export
+    from fairset.data.formats import read_dataset
+
+    settings = ConvertSettings.checked(dataset=dataset, **options)
+    return export.convert(read_dataset(settings.source()), settings.to, settings.out)
+
+
+def clean(dataset: Location, **options: Any) -> dict[str, Any]:
+    """Finds and repairs label errors, and returns the run's summary."""
+    settings = CleanSettings.checked(dataset=dataset, **options)
+    from fairset.jobs.clean import clean
+
+    return clean(settings)

@@ -1,0 +1,1 @@
+"""Duplicate search, as functions on arrays and tables."""

@@ -1,0 +1,178 @@
+"""`fairset clean`: finds and repairs label errors, round by round."""
+
+import time
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from fairset.data import export
+from fairset.data.boxes import Boxes, clip
+from fairset.data.columns import pack, to_arrow, unpack
+from fairset.data.formats import read_dataset
+from fairset.data.predictions import read_predictions
+from fairset.data.schema import Dataset, Labels, Problem
+from fairset.duplicates.groups import components, links_between_equal, named_groups, split_groups
+from fairset.errors import InputError
+from fairset.jobs import stages
+from fairset.jobs.cluster import connected
+from fairset.jobs.progress import Reporter
+from fairset.jobs.run_folder import RunFolder, fingerprint, open_run
+from fairset.jobs.settings import CleanSettings
+from fairset.jobs.voters import FoldHeads, GivenPredictions, Lesson, Voters
+from fairset.labels import policy, setup, tables, verdict
+from fairset.labels.cases import Cases
+from fairset.labels.ensemble import Predictions
+from fairset.labels.model import CleaningModel
+from fairset.labels.planting import plant
+from fairset.labels.rounds import Round, Rules, lessons, play_round, reason_to_stop
+from fairset.labels.summary import summarise
+from fairset.web.clean_report import write_clean_report
+
+B = TypeVar("B", bound=Boxes)
+PLANTED_PER_KIND = 2500
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The part of a data set that is judged."""
+
+    dataset: Dataset
+    judged: np.ndarray
+    labels: Labels
+    label_ids: pa.Array
+    ignored: Labels
+
+    @classmethod
+    def of(cls, dataset: Dataset, judged: np.ndarray) -> "Subject":
+        every = dataset.labels
+        every = replace(every, xyxy=clip(every.xyxy, dataset.sizes[every.image]).astype(np.float32))
+        own = judged[every.image] & ~every.ignore
+        return cls(dataset, judged, every[own], dataset.label_ids.filter(own), every[every.ignore])
+
+
+def _judgeable(dataset: Dataset, needs_pixels: bool) -> tuple[np.ndarray, list[Problem]]:
+    if needs_pixels and len(dataset) and not dataset.table["path"].drop_null():
+        raise InputError(f"None of the images in {dataset.source.path} was found. Name their folder with --images.")
+    judged = dataset.present if needs_pixels else dataset.column("readable") & dataset.sizes.all(1)
+    split, problems = dataset.column("split"), []
+    for name in sorted(set(split) - set(split[dataset.labels.image]) - {None}):
+        # Test labels are often withheld, and such images are not background.
+        problems.append(Problem(name, "unlabelled split", "it has no labels at all, so it was not judged", True))
+        judged = judged & (split != name)
+    return judged, problems
+
+
+def _protected(dataset: Dataset, settings: CleanSettings) -> np.ndarray:
+    return np.isin(dataset.column("split"), ("val", "test")) & (not settings.edit_eval_splits)
+
+
+def _rounds(
+    subject: Subject, voters: Voters, fold: np.ndarray, settings: CleanSettings, reporter: Reporter
+) -> tuple[list[Round], str, np.ndarray, Predictions]:
+    """The rounds, why they ended, how much of each class the detectors find, and their last predictions."""
+    dataset, labels, rows = subject.dataset, subject.labels, np.flatnonzero(subject.judged)
+    sound = subject.judged & ~dataset.column("doubtful")
+    rules = Rules(settings.policy, settings.max_drop, subject.judged, sound & ~_protected(dataset, settings))
+    common = setup.common_classes(labels, len(dataset.classes))
+    rng = np.random.default_rng(settings.seed)
+    planted = plant(labels, common[labels.label] & sound[labels.image], dataset.sizes, PLANTED_PER_KIND, rng)
+    planted = planted[subject.judged[planted.image]]
+    images = pa.table({
+        "row": np.arange(len(dataset)),
+        "fold": fold,
+        "size": to_arrow(dataset.sizes),
+        "labels": pack(labels.bare(), labels.image, len(dataset)),
+        "planted": pack(planted, planted.image, len(dataset)),
+    }).take(rows)  # fmt: skip
+
+    def gathered(kind: type[B], column: pa.ChunkedArray) -> B:
+        boxes = unpack(kind, column)
+        return replace(boxes, image=rows[boxes.image])
+
+    rounds: list[Round] = []
+    while True:
+        last, number = rounds[-1] if rounds else None, len(rounds) + 1
+        voters.learn(
+            Lesson(number, *lessons(labels, subject.ignored, last), sound & ~last.dropped if last else sound, fold)
+        )
+        with reporter.stage(f"Round {number}: judging labels", len(images)) as advance:
+            scored = stages.collect(voters.cases(images), advance)
+            on_labels = gathered(Cases, scored["on_labels"])
+            on_objects = verdict.outside(gathered(Cases, scored["on_objects"]), subject.ignored)
+            found = verdict.found_share(on_labels, len(dataset.classes))
+            classes = last.judges.classes if last else common & (found >= verdict.MIN_FOUND_SHARE)
+            if not classes.any():
+                remedy = (
+                    "Add labelled images." if voters.learns else "Check the predictions' image ids, classes and units."
+                )
+                raise InputError(f"The detectors find too few of the labelled objects to judge any class. {remedy}")
+            judges = verdict.Judges.fit(on_labels, on_objects, classes, fold, settings.seed)
+            rounds.append(play_round(judges, judges.issues(on_labels, on_objects, fold), labels, rules, last))
+        if reason := reason_to_stop(rounds, settings.target, settings.rounds if voters.learns else 1):
+            return rounds, reason, found, gathered(Predictions, scored["predictions"])
+
+
+def _write_results(
+    run: RunFolder, subject: Subject, voters: Voters, rounds: list[Round], settings: CleanSettings
+) -> None:
+    dataset, result = subject.dataset, rounds[-1]
+    issues = [tables.issue_table(dataset, subject.labels, subject.label_ids, past) for past in rounds]
+    images = tables.image_table(dataset, subject.judged, rounds)
+    run.write_table("issues", issues[-1])
+    run.write_table("images", images)
+    run.write_table("rounds", tables.round_table(issues))
+    run.write_lines("changes.jsonl", tables.change_log(issues[-1], images))
+    edits = policy.edits(result.issues[result.applied], subject.labels)
+    cleaned = export.edited_copy(dataset, edits, np.flatnonzero(result.dropped).tolist())
+    export.write_files(run.path / "cleaned", *cleaned, link=settings.link_images)
+    with export.new_folder(run.path / "model") as folder:
+        voters.save(folder)
+        CleaningModel(folder, dataset.classes, result.judges, voters.names, settings.folds, voters.input_pixels).save()
+
+
+def clean(settings: CleanSettings) -> dict[str, Any]:
+    """Runs the job, or resumes it, and returns its summary."""
+    started, reporter = time.monotonic(), Reporter(settings.quiet)
+    dataset = read_dataset(settings.source())
+    export.refuse_inside(settings.out, dataset.source)
+    judged, problems = _judgeable(dataset, needs_pixels=not settings.predictions)
+    subject = Subject.of(dataset, judged)
+    setup.require_enough(subject.labels, len(dataset.classes))
+    named = links_between_equal(named_groups(dataset.names, settings.group_by))
+    given = [read_predictions(dataset, file, voter) for voter, file in enumerate(settings.predictions)]
+    with open_run("clean", settings, fingerprint([dataset], settings.predictions)) as run:
+        if run.summary:
+            return run.summary
+        with connected(settings.address):
+            voters = (
+                GivenPredictions(dataset, settings.predictions, given)
+                if given
+                else FoldHeads(dataset, subject.labels, settings, run.work, reporter)
+            )
+            judged, alike = voters.survey(judged)
+            subject = Subject.of(dataset, judged)
+            setup.require_enough(subject.labels, len(dataset.classes))
+            group, labels = components(len(dataset), named, alike), subject.labels
+            shares, rng = np.full(settings.folds, 1 / settings.folds), np.random.default_rng(settings.seed)
+            fold = split_groups(group, labels.image, labels.label, shares, rng)
+            rounds, reason, found, predictions = _rounds(subject, voters, fold, settings, reporter)
+            _write_results(run, subject, voters, rounds, settings)
+            run.write_table("predictions", tables.prediction_table(dataset, predictions))
+            flagged = rounds[-1].issues[policy.flagged(rounds[-1].issues)]
+            summary = run.header | {
+                "input_format": dataset.format,
+                "target_reached": rounds[-1].achievement >= settings.target,
+                "stopped_because": reason,
+                **summarise(dataset, labels, judged, rounds, found),
+                "flagged_in_protected_splits": int(_protected(dataset, settings)[flagged.image].sum()),
+                "voters": voters.names,
+                "input_size": voters.input_pixels and round(voters.input_pixels**0.5),
+                "groups": len(np.unique(group[judged])),
+                "problems": [asdict(problem) for problem in dataset.problems + problems + voters.problems],
+                "seconds": reporter.seconds | {"total": round(time.monotonic() - started, 1)},
+            }
+            stages.in_worker(write_clean_report, run.path, summary)
+        run.finish(summary)
+        return summary

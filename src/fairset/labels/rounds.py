@@ -1,0 +1,84 @@
+"""One round of the paper's loop: score the frames, repair or delete, and measure the cleaning achievement."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from fairset.data.boxes import Boxes
+from fairset.data.schema import Labels
+from fairset.labels import policy
+from fairset.labels.estimates import Estimates, estimate
+from fairset.labels.kinds import MISSING, SPURIOUS
+from fairset.labels.verdict import Issues, Judges, frame_scores
+
+# A round that removes fewer errors than this share of the labels, beyond the round before it, gained nothing.
+MIN_GAIN = 0.002
+
+
+@dataclass(frozen=True)
+class Rules:
+    policy: Literal["fix", "drop"]
+    max_drop: float
+    judged: np.ndarray  # For each image.
+    editable: np.ndarray
+
+
+@dataclass(frozen=True)
+class Round:
+    """Each round judges the labels as they were given, so a later one can take back a repair."""
+
+    judges: Judges
+    issues: Issues
+    quality: np.ndarray
+    applied: np.ndarray
+    dropped: np.ndarray
+    threshold: float
+    before: Estimates
+    after: Estimates
+    gain: float
+
+    @property
+    def achievement(self) -> float:
+        return self.after.semantic_accuracy.value
+
+
+def play_round(judges: Judges, issues: Issues, labels: Labels, rules: Rules, last: Round | None) -> Round:
+    images = len(rules.judged)
+    quality, per_image = frame_scores(issues, images), np.bincount(labels.image, judges.classes[labels.label], images)
+    untouched, dropped = np.zeros(len(issues), bool), last.dropped if last else np.zeros(images, bool)
+    before = estimate(issues, untouched, per_image, rules.judged)
+    if rules.policy == "fix":
+        applied, threshold = policy.repairs(issues, labels, rules.editable), policy.FRAME_THRESHOLD
+        earlier_gains = last.achievement - last.before.semantic_accuracy.value if last else 0
+        start = before.semantic_accuracy.value + earlier_gains
+    else:
+        start = estimate(issues, untouched, per_image, rules.judged & ~dropped).semantic_accuracy.value
+        applied, (dropped, threshold) = untouched, policy.drop_frames(quality, dropped, rules.editable, rules.max_drop)
+    after = estimate(issues, applied, per_image, rules.judged & ~dropped)
+    return Round(
+        judges, issues, quality, applied, dropped, threshold, before, after, after.semantic_accuracy.value - start
+    )
+
+
+def reason_to_stop(rounds: list[Round], target: float, limit: int) -> str | None:
+    if rounds[-1].achievement >= target:
+        return "target reached"
+    if rounds[-1].gain < MIN_GAIN:
+        return "the last round gained nothing"
+    return "round limit" if len(rounds) >= limit else None
+
+
+def lessons(labels: Labels, ignored: Boxes, last: Round | None) -> tuple[Boxes, Boxes]:
+    """The labels to train on and the regions to ignore: repairs are taken in, and other suspects teach nothing."""
+    if last is None:
+        return labels, ignored
+    suspect = policy.flagged(last.issues)
+    issues, applied = last.issues[suspect], last.applied[suspect]
+    trusted = np.ones(len(labels), bool)
+    trusted[policy.label_rows(issues, labels)[issues.kind != MISSING]] = False
+    fixes = replace(issues, xyxy=issues.fix_xyxy, label=issues.fix_label)
+    return (
+        Boxes.concat([labels[trusted], fixes[applied & (issues.kind != SPURIOUS)]]),
+        Boxes.concat([ignored, issues[~applied], fixes[~applied]]),
+    )

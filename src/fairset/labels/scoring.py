@@ -1,0 +1,27 @@
+"""Score ensembling on a batch of images: from each voter's opinions to the judge's cases."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from fairset.data.boxes import Boxes
+from fairset.data.columns import pack, to_numpy, unpack
+from fairset.data.opinions import Detections, Looks
+from fairset.labels.cases import gather_cases
+from fairset.labels.ensemble import Predictions, merge
+from fairset.labels.planting import Planted
+
+
+def score_batch(batch: pa.Table, box_weights: np.ndarray, classes: int) -> pa.Table:
+    labels, planted = unpack(Boxes, batch["labels"]), unpack(Planted, batch["planted"])
+    objects, looks = merge(unpack(Detections, batch["detections"]), box_weights, classes), None
+    if "looks" in batch.column_names:
+        # They are stored image by image, and needed as all labels and then all planted boxes.
+        stored_order = np.argsort(np.concatenate([labels.image, planted.image]), kind="stable")
+        looks = unpack(Looks, batch["looks"])[np.argsort(stored_order)]
+    on_labels, on_objects = gather_cases(labels, planted, objects, looks, to_numpy(batch["size"]))
+    on_labels = replace(on_labels, source=on_labels.source - np.searchsorted(labels.image, on_labels.image))
+    predictions = Predictions(objects.image, objects.xyxy, objects.label, objects.score)
+    packed = {"on_labels": on_labels, "on_objects": on_objects, "predictions": predictions}
+    return pa.table({"row": batch["row"]} | {name: pack(rows, rows.image, len(batch)) for name, rows in packed.items()})
