@@ -28,7 +28,7 @@ def command(settings: type[Settings]) -> Callable[[Callable[..., None]], Callabl
     """Registers a function that takes each setting as a keyword: the first as its argument, the others as options."""
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
-        parameters = []
+        parameters: list[Parameter] = []
         for name, field in settings.model_fields.items():
             flag = f"--{name.replace('_', '-')}"
             usage = typer.Option(flag, help=field.description) if parameters else typer.Argument(help=field.description)

@@ -1,5 +1,6 @@
 """A small drawn road-scene data set with known label errors, for the demo and the tests."""
 
+import io
 import json
 import random
 from dataclasses import dataclass
@@ -99,16 +100,17 @@ def _damage(objects: list[tuple[str, Box]], kind: str, rng: random.Random) -> Bo
 
 
 def write_road_scenes(folder: Path, images: int = 200, errors: int = 40, seed: int = 0) -> list[PlantedError]:
-    """A COCO set in `folder`, with an error in each of its first images. Files that are right already stay."""
-    rng, planted = random.Random(seed), []
+    """A COCO set in `folder`, with an error in each of its first images. Images depend on the seed alone."""
+    rng, mistakes, planted = random.Random(seed), random.Random(seed + 1), []
     coco: dict[str, list[Any]] = {"images": [], "annotations": []}
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for id in range(images):
         (image, objects), name = draw_scene(rng), f"images/scene{id:04d}.jpg"
-        if not (folder / name).exists():
-            image.save(folder / name, quality=90)
+        image.save(encoded := io.BytesIO(), "JPEG", quality=90)
+        if not (folder / name).exists() or (folder / name).read_bytes() != encoded.getvalue():  # Else a run can resume.
+            (folder / name).write_bytes(encoded.getvalue())
         if id < errors:
-            planted.append(PlantedError(name, kind := KINDS[id % len(KINDS)], _damage(objects, kind, rng)))
+            planted.append(PlantedError(name, kind := KINDS[id % len(KINDS)], _damage(objects, kind, mistakes)))
         coco["images"].append({"id": id, "file_name": name, "width": WIDTH, "height": HEIGHT})
         for label, (x1, y1, x2, y2) in objects:
             ids = {"id": len(coco["annotations"]) + 1, "image_id": id, "category_id": CLASSES.index(label) + 1}
@@ -121,9 +123,8 @@ def write_road_scenes(folder: Path, images: int = 200, errors: int = 40, seed: i
 def found_errors(planted: list[PlantedError], issues: list[dict[str, Any]]) -> list[PlantedError]:
     """The planted errors that one of the issues points at."""
 
-    def points_at(issue: dict[str, Any], error: PlantedError) -> bool:
-        return (
-            issue["image"] == error.image and iou(np.array([issue[edge] for edge in EDGES]), np.array(error.box)) >= 0.5
-        )
+    def is_found(error: PlantedError) -> bool:
+        boxes = [[issue[edge] for edge in EDGES] for issue in issues if issue["image"] == error.image]
+        return bool((iou(np.reshape(boxes, (-1, 4)), np.array(error.box)) >= 0.5).any())
 
-    return [error for error in planted if any(points_at(issue, error) for issue in issues)]
+    return list(filter(is_found, planted))

@@ -60,17 +60,14 @@ def show_overview(found: dict[str, Any]) -> None:
 def show_clean(summary: dict[str, Any], run: Path) -> None:
     settings, before, after = summary["settings"], summary["before"], summary["after"]
     say(f"Judged {before['labels']:,} labels in {summary['images_judged']:,} of {summary['images']:,} images.")
-    say(
-        f"Flagged {summary['flagged']:,} issues in {summary['images_flagged']:,} images: {counts(summary['flagged_by_kind'])}."
-    )
+    kinds = counts(summary["flagged_by_kind"])
+    say(f"Flagged {summary['flagged']:,} issues in {summary['images_flagged']:,} images: {kinds}.")
     if settings["policy"] == "fix":
         say(f"Repaired {summary['applied']:,}, and left {summary['flagged'] - summary['applied']:,} for review.")
     else:
         say(f"Deleted {summary['images_dropped']:,} frames.")
-    if summary["flagged_in_protected_splits"]:
-        say(
-            f"{summary['flagged_in_protected_splits']:,} are in validation or test splits, which only --edit-eval-splits edits."
-        )
+    if protected := summary["flagged_in_protected_splits"]:
+        say(f"{protected:,} are in validation or test splits, which only --edit-eval-splits edits.")
     names = {
         "semantic_accuracy": "Semantic accuracy",
         "mislabel_rate": "Mislabel rate",

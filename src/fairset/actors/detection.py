@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,11 @@ class EncodeImages:
     """Reads every image once: fills the feature cache for the training sample, and describes each for grouping."""
 
     def __init__(self, cache: FeatureCache) -> None:
-        self.cache, self.embedder = cache, Embedder()
+        self.cache = cache
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        return Embedder()
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         digests, errors, images = [], [], []

@@ -188,7 +188,7 @@ class Builder:
                 where = f"label {self._ids[row]} of {entry.image}"
                 self.problems.append(Problem(entry.source or entry.image, kind, f"{where}: {cause}", skipped))
 
-        finite = np.isfinite(xyxy).all(1)
+        finite = np.isfinite(xyxy).min(1)
         report(~finite, "malformed label", "an edge is not a number", True)
         xyxy = np.where(finite[:, None], xyxy, 0)
         inverted = (xyxy[:, 2:] < xyxy[:, :2]).any(1)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from fairset.data.formats import FORMATS
+from fairset.data.formats import FORMATS, coco
 from fairset.data.formats.common import Files
 from fairset.data.images import turn_boxes
 from fairset.data.schema import Dataset, Edit
@@ -72,17 +72,12 @@ def convert(dataset: Dataset, to: str, out: Path) -> list[str]:
     refuse_inside(out, dataset.source)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. Choose a new folder with --out.")
-    if to == dataset.format and (
-        to != "coco" or (len(set(dataset.column("source"))) == 1 and dataset.source.path.is_file())
-    ):
-        files, copies = edited_copy(dataset)
-        if to == "coco":
-            copies["labels.json"] = copies.pop(dataset.source.path.name)
-        write_files(out, files, copies)
+    if to == dataset.format != "coco":
+        write_files(out, *edited_copy(dataset))
         return []
-    files, places = FORMATS[to].write(dataset)
+    files, places = coco.merge(dataset) if to == dataset.format else FORMATS[to].write(dataset)
     write_files(out, files, {place: path for place, path in zip(places, dataset.column("path"), strict=True) if path})
-    return _not_carried(dataset, to)
+    return [] if to == dataset.format else _not_carried(dataset, to)
 
 
 def _not_carried(dataset: Dataset, to: str) -> list[str]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 SUFFIXES = frozenset(
@@ -72,7 +73,7 @@ def decode(source: str | bytes, pixels: int | None = None) -> Image.Image:
         return upright if upright.mode == "RGB" else upright.convert("RGB")
 
 
-def turn_boxes(xyxy: np.ndarray, size: np.ndarray, orientation: int, back: bool = False) -> np.ndarray:
+def turn_boxes(xyxy: ArrayLike, size: np.ndarray, orientation: int, back: bool = False) -> np.ndarray:
     """Boxes on the stored pixels as boxes on the upright image of `size`, or the other way with `back`."""
     corners = np.array(xyxy, np.float64).reshape(-1, 2, 2)
     if orientation in QUARTER_TURNS and not back:

@@ -1,7 +1,7 @@
 """Groups of images that belong together, and splits that keep each group whole."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from fairset.errors import InputError
 
 
-def links_between_equal(keys: Sequence[str | None]) -> np.ndarray:
+def links_between_equal(keys: Iterable[str | None]) -> np.ndarray:
     """Pairs that join each row to the first one with the same key."""
     first: dict[str, int] = {}
     return np.array(

@@ -30,6 +30,19 @@ def _environment(**values: str) -> Iterator[None]:
                 os.environ[name] = value
 
 
+@contextmanager
+def _native_stderr_muted() -> Iterator[None]:
+    """Ray's C++ side announces, on the file descriptor itself, that it was told to be quiet."""
+    saved = os.dup(2)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
 @functools.cache
 def _token() -> str:
     """One for the life of the process, because Ray keeps the first that it reads."""
@@ -51,7 +64,7 @@ def _embedded() -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable above when it was imported.
         workers = {"env_vars": {"HOME": str(Path.home())}}
         try:
-            with _environment(HOME=home):
+            with _environment(HOME=home), _native_stderr_muted():
                 ray.init(
                     "local",
                     include_dashboard=False,

@@ -71,7 +71,7 @@ class JobSettings(ReadSettings):
     out: Location = Field(description="The run's folder. The same command resumes it.")
     group_by: Pattern | None = Field(
         None,
-        description="A regular expression. Images in whose names it matches the same text are one group, such as a video.",
+        description="A regular expression. Names in which it matches the same text form a group, such as a video.",
     )
     link_images: bool = Field(False, description="Link to the input's images in the exported set, and copy none.")
     seed: int = Field(0, ge=0, lt=1 << 31, description="Seeds every random choice.")
@@ -82,7 +82,7 @@ class JobSettings(ReadSettings):
 class CleanSettings(JobSettings):
     predictions: list[Location] = Field(
         [],
-        description="Judge with these out-of-sample predictions and train nothing: COCO results or a YOLO folder. Repeatable.",
+        description="Out-of-sample predictions to judge with: COCO results or a YOLO folder. Repeatable.",
     )
     policy: Literal["fix", "drop"] = Field("fix", description="Apply near-certain repairs, or delete flagged frames.")
     target: float = Field(0.95, gt=0, le=1, description="The semantic accuracy at which no further round runs.")

@@ -123,7 +123,7 @@ def side_by_side(function: Callable[..., Iterator[int]], calls: Sequence[tuple[A
         )
     else:
         options = pool.options(0.5)
-    remote = ray.remote(function).options(**options)  # type: ignore[attr-defined]
+    remote = ray.remote(function).options(**options)
     streams = [remote.remote(*arguments) for arguments in calls]
 
     def follow(stream: Any) -> None:

@@ -23,7 +23,11 @@ class Embedder:
 
     @torch.inference_mode()
     def embed(self, images: Sequence[Image.Image]) -> np.ndarray:
-        views = np.stack([image.resize((self.side, self.side), Image.Resampling.BICUBIC) for image in images])
+        views = np.stack([np.asarray(image.resize((self.side,) * 2, Image.Resampling.BICUBIC)) for image in images])
         turned = torch.cat([torch.from_numpy(views).rot90(turns, (1, 2)) for turns in range(4)])
         pooled = (F.normalize(layer.float().square().mean((2, 3)).sqrt()) for layer in self.network(normalise(turned)))
-        return F.normalize(torch.cat([F.normalize(sum(layer.chunk(4))) for layer in pooled], 1)).cpu().numpy()
+        return (
+            F.normalize(torch.cat([F.normalize(layer.unflatten(0, (4, -1)).sum(0)) for layer in pooled], 1))
+            .cpu()
+            .numpy()
+        )

@@ -73,5 +73,5 @@ class Heads(nn.Module):
 
 def _detections(xyxy: Tensor, scores: Tensor, voter: int) -> Detections:
     box, label = (scores > MIN_SCORE).nonzero().T
-    xyxy, label, score = (values.cpu().numpy() for values in (xyxy[box], label, scores[box, label]))
-    return Detections(np.zeros(len(box), np.int64), xyxy, label, score, np.full(len(box), voter))  # type: ignore[arg-type]
+    edges, classes, score = (values.cpu().numpy() for values in (xyxy[box], label, scores[box, label]))
+    return Detections(np.zeros(len(box), np.int64), edges, classes, score, np.full(len(box), voter))

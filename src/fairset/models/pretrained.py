@@ -62,7 +62,7 @@ def load_timm(name: str, **options: Any) -> nn.Module:
     import timm
 
     model = frozen(timm.create_model(f"local-dir:{weights_folder(name)}", pretrained=True, **options))
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(memory_format=torch.channels_last)
 
 
 def normalise(pixels: Tensor, mean: tuple[float, ...] = IMAGENET_MEAN, std: tuple[float, ...] = IMAGENET_STD) -> Tensor:

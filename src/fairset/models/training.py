@@ -58,7 +58,7 @@ def training_steps(images: int) -> int:
 
 
 def train(heads: Heads, examples: Sequence[Example], steps: int, seed: int, pace: float = 1) -> Iterator[int]:
-    """Yields the number of steps taken. `pace` scales the learning rate: below 1 for heads that have been trained before."""
+    """Yields the number of steps taken. `pace` scales the learning rate."""
     torch.manual_seed(seed)
     targets = [example.targets() for example in examples]
     shapes = torch.cat([*(t.xyxy[:, 2:] - t.xyxy[:, :2] for t in targets), torch.full((1, 2), 32.0, device=device())])
@@ -80,12 +80,9 @@ def train(heads: Heads, examples: Sequence[Example], steps: int, seed: int, pace
         maps, batch = stack([examples[row].features for row in rows]), [targets[row] for row in rows]
         with autocast():
             cells = heads.dense(maps)
-        xyxy = torch.stack([
-            training_boxes(
-                wanted, false_alarms(cells, n, wanted, FALSE_ALARMS), _random_boxes(shapes, examples[row].features), REGIONS
-            )
-            for n, (row, wanted) in enumerate(zip(rows, batch, strict=True))
-        ])  # fmt: skip
+        alarms = [false_alarms(cells, n, wanted, FALSE_ALARMS) for n, wanted in enumerate(batch)]
+        anywhere = [_random_boxes(shapes, examples[row].features) for row in rows]
+        xyxy = torch.stack([training_boxes(*parts, REGIONS) for parts in zip(batch, alarms, anywhere, strict=True)])
         with autocast():
             regions = heads.region(heads.region.prepare(maps), xyxy)
         (dense_loss(cells, batch) + region_loss(regions, xyxy, batch)).backward()

@@ -243,3 +243,39 @@ def write(dataset: Dataset) -> tuple[Files, list[str]]:
     categories = [{"id": id, "name": name} for id, name in enumerate(dataset.classes, 1)]
     content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
     return {"labels.json": json.dumps(content).encode()}, dataset.table["place"].to_pylist()
+
+
+def merge(dataset: Dataset) -> tuple[Files, list[str]]:
+    """A COCO set as one file, with every field kept. Ids are renewed only if there were several files."""
+    entries = dataset.table.select(["source", "position", "place", "split"]).to_pylist()
+    contents = {
+        file: load_json(dataset.source.root / file, dataset.source.encoding)
+        for file in dict.fromkeys(entry["source"] for entry in entries)
+    }
+    for entry in entries:
+        image = contents[entry["source"]]["images"][entry["position"]]
+        image |= {"file_name": entry["place"]} | ({"split": entry["split"]} if entry["split"] else {})
+    merged: dict[str, Any] = next(iter(contents.values()), {"images": [], "annotations": [], "categories": []})
+    if len(contents) > 1:
+        merged = merged | _renumbered(list(contents.values()))
+    return {"labels.json": json.dumps(merged).encode()}, [entry["place"] for entry in entries]
+
+
+def _renumbered(contents: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    categories: dict[str, Any] = {}
+    images: list[Any] = []
+    annotations: list[Any] = []
+    for content in contents:
+        category_ids, image_ids = {}, dict[str, int]()
+        for category in content.get("categories") or []:
+            kept = categories.setdefault(_class_name(category), category | {"id": len(categories) + 1})
+            category_ids[key(category["id"])] = kept["id"]
+        for image in (image for image in content["images"] if isinstance(image, dict)):
+            images.append(image | {"id": image_ids.setdefault(key(image.get("id")), len(images) + 1)})
+        for item in (item for item in content.get("annotations") or [] if isinstance(item, dict)):
+            image_id, category_id = (
+                image_ids.get(key(item.get("image_id"))),
+                category_ids.get(key(item.get("category_id"))),
+            )
+            annotations.append(item | {"id": len(annotations) + 1, "image_id": image_id, "category_id": category_id})
+    return {"images": images, "annotations": annotations, "categories": list(categories.values())}

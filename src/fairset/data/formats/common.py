@@ -87,8 +87,8 @@ class Layout:
 
     def add_images(self) -> dict[str, int]:
         """Rows by label file. Images without one are background, unless their folder holds masks, plots or the like."""
-        for file, split in split_lists(self.files).items():
-            self.read_split_list(file, split)
+        for listed in split_lists(self.files).items():
+            self.read_split_list(*listed)
         folders = {image.rpartition("/")[0] for image in (*self.label_file, *self.splits)}
         rows, used = {}, set()
         for image in self.images:

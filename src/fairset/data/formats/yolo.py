@@ -33,8 +33,8 @@ def _config(source: Source, files: list[str]) -> tuple[str | None, dict[str, Any
                 found[file] = keys
     if len(found) > 1 and "data.yaml" not in found:
         raise InputError(f"{source.path} holds several data set files ({', '.join(found)}). Name the one to read.")
-    file = "data.yaml" if "data.yaml" in found else next(iter(found), None)
-    return file, found[file] if file else {}
+    chosen = "data.yaml" if "data.yaml" in found else next(iter(found), None)
+    return chosen, found[chosen] if chosen else {}
 
 
 def _class_names(source: Source, files: list[str], config: dict[str, Any]) -> list[str]:

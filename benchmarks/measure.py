@@ -1,0 +1,71 @@
+"""What the benchmarks share: their options, the scoring tools, and timing a whole command."""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+FAIRSET = [sys.executable, "-m", "fairset"]
+
+
+def options(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of benchmark data sets")
+    parser.add_argument("--tools", type=Path, help="the planting and scoring scripts; by default beside --data")
+    parser.add_argument("--out", type=Path, required=True, help="a new folder for runs, caches and environments")
+    return parser
+
+
+def tool(arguments: argparse.Namespace, script: str, *values: object) -> str:
+    line = [sys.executable, "-B", (arguments.tools or arguments.data.parent / "tools") / script, *map(str, values)]
+    return subprocess.run(line, check=True, capture_output=True, text=True).stdout
+
+
+def timed(line: list, cache: Path | None = None) -> dict[str, float]:
+    """Wall time, and the peak memory of the command and all its descendants, with shared pages counted once."""
+    environment = os.environ | ({"XDG_CACHE_HOME": str(cache.absolute())} if cache else {})
+    environment.setdefault(
+        "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
+    )
+    started, peak = time.monotonic(), 0
+    with psutil.Popen(list(map(str, line)), env=environment, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(p.memory_full_info().pss for p in [process, *process.children(recursive=True)]))
+                process.wait(timeout=3)
+    if process.returncode:
+        raise SystemExit(f"{line} ended with status {process.returncode}")
+    return {"seconds": round(time.monotonic() - started, 1), "peak_gb": round(peak / 1e9, 2)}
+
+
+def throwaway_python(folder: Path, *packages: str) -> Path:
+    """An environment for a peer, which Fairset never depends on."""
+    if not folder.exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
+    return folder / "bin/python"
+
+
+def report(name: str, figures: dict) -> None:
+    print(json.dumps({"benchmark": name} | figures), flush=True)
+
+
+def report_machine() -> None:
+    from fairset.models.device import device, precision
+
+    report(
+        "machine",
+        {
+            "platform": platform.platform(),
+            "cores": os.cpu_count(),
+            "device": str(device()),
+            "precision": str(precision()),
+        },
+    )

@@ -1,0 +1,63 @@
+import hashlib
+
+import pyarrow.parquet as pq
+
+from fairset.data.formats import read_dataset
+from fairset.data.source import Source
+
+
+def read(path, **options):
+    return read_dataset(Source(path, **options))
+
+
+def boxes(dataset, digits=2):
+    """Each image's labels, as the class name and four edges."""
+    return {
+        image["image"]: [
+            (dataset.classes[label["label"]], *(round(label[edge], digits) for edge in ("x1", "y1", "x2", "y2")))
+            for label in image["labels"]
+        ]
+        for image in dataset.table.to_pylist()
+    }
+
+
+def problems(dataset):
+    return [problem.kind for problem in dataset.problems]
+
+
+def rows(run, name):
+    return pq.read_table(run / f"{name}.parquet").to_pylist()
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def coco(images, annotations, classes=("car", "bus")):
+    """Images are names or dicts, 100×50 and counted from 1. Annotations are (image, class, bbox, more fields)."""
+    return {
+        "images": [
+            {"id": id, "width": 100, "height": 50} | (image if isinstance(image, dict) else {"file_name": image})
+            for id, image in enumerate(images, 1)
+        ],
+        "annotations": [
+            {"id": id, "image_id": image, "category_id": category, "bbox": bbox} | dict(*more)
+            for id, (image, category, bbox, *more) in enumerate(annotations, 1)
+        ],
+        "categories": [{"id": id, "name": name} for id, name in enumerate(classes, 1)],
+    }
+
+
+def voc(*objects, size=(100, 50), head=""):
+    """Objects are (name, x1, y1, x2, y2, more XML)."""
+    body = "".join(
+        f"<object><name>{name}</name>{''.join(more)}<bndbox><xmin>{x1}</xmin><ymin>{y1}</ymin>"
+        f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>"
+        for name, x1, y1, x2, y2, *more in objects
+    )
+    return f"<annotation>{head}<size><width>{size[0]}</width><height>{size[1]}</height></size>{body}</annotation>"
+
+
+def kitti(name, x1, y1, x2, y2):
+    return f"{name} 0.00 1 -1.57 {x1} {y1} {x2} {y2} 1.65 1.67 3.64 -0.65 1.71 46.70 -1.59\n"
