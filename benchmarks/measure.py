@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 import psutil
 
@@ -45,16 +46,18 @@ def timed(line: list, cache: Path | None = None) -> dict[str, float]:
     return {"seconds": round(time.monotonic() - started, 1), "peak_gb": round(peak / 1e9, 2)}
 
 
-def throwaway_python(folder: Path, *packages: str) -> Path:
-    """An environment for a peer, which Fairset never depends on."""
+def throwaway_python(folder: Path, *packages: str, shared: Path | None = None) -> Path:
+    """An environment for a peer, which Fairset never depends on. It may use the packages in `shared`."""
     if not folder.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        if shared:  # So that both sides run on the same torch.
+            (next(folder.glob("lib/*/site-packages")) / "shared.pth").write_text(str(shared))
         subprocess.run([folder / "bin/pip", "install", "--quiet", *packages], check=True)
     return folder / "bin/python"
 
 
-def report(name: str, figures: dict) -> None:
-    print(json.dumps({"benchmark": name} | figures), flush=True)
+def report(name: str, figures: dict, stream: TextIO = sys.stdout) -> None:
+    print(json.dumps({"benchmark": name} | figures), file=stream, flush=True)
 
 
 def report_machine() -> None:

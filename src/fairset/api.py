@@ -1,9 +1,12 @@
 """The commands as Python functions. Each takes its options as keywords, and raises InputError for bad input."""
 
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from fairset.jobs.settings import CleanSettings, ConvertSettings, ReadSettings
+from fairset.jobs.settings import CleanSettings, ConvertSettings, DedupSettings, EvaluateSettings, ReadSettings
+
+if TYPE_CHECKING:
+    from fairset.duplicates.index import DuplicateIndex
 
 Location = str | PathLike[str]
 
@@ -33,3 +36,26 @@ def clean(dataset: Location, **options: Any) -> dict[str, Any]:
     from fairset.jobs.clean import clean
 
     return clean(settings)
+
+
+def dedup(dataset: Location, **options: Any) -> dict[str, Any]:
+    """Finds near-duplicates and leaks, and returns the run's summary."""
+    settings = DedupSettings.checked(dataset=dataset, **options)
+    from fairset.jobs.dedup import dedup
+
+    return dedup(settings)
+
+
+def evaluate(run: Location, **options: Any) -> dict[str, Any]:
+    """Compares models on the old and the fair test set of a dedup run."""
+    settings = EvaluateSettings.checked(run=run, **options)
+    from fairset.jobs.evaluate import evaluate
+
+    return evaluate(settings)
+
+
+def open_index(folder: Location, encoder: str | None = None) -> "DuplicateIndex":
+    """Opens a duplicate index, such as a dedup run's `index`, or starts an empty one."""
+    from fairset.duplicates.index import DuplicateIndex
+
+    return DuplicateIndex(folder, encoder)

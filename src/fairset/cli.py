@@ -12,9 +12,16 @@ import typer
 
 from fairset import api, terminal
 from fairset.errors import InputError
-from fairset.jobs.settings import CleanSettings, ConvertSettings, ReadSettings, Settings
+from fairset.jobs.settings import (
+    CleanSettings,
+    ConvertSettings,
+    DedupSettings,
+    EvaluateSettings,
+    ReadSettings,
+    Settings,
+)
 
-BAD_INPUT = 2
+BAD_INPUT, MISSED_BAR = 2, 3
 app = typer.Typer(
     help="Makes image data sets fit to train and test on.",
     add_completion=False,
@@ -77,14 +84,28 @@ def convert(**options: Any) -> None:
     """Write a data set in another format."""
     lost = api.convert(**options)
     terminal.say(f"Wrote {options['to']} to {options['out']}.")
-    if lost:
-        terminal.say(f"Not carried over: {'; '.join(lost)}.", "yellow")
+    terminal.show_not_carried(lost)
 
 
 @command(CleanSettings)
 def clean(**options: Any) -> None:
     """Find and repair errors in detection labels."""
     terminal.show_clean(api.clean(**options), options["out"])
+
+
+@command(DedupSettings)
+def dedup(**options: Any) -> None:
+    """Find near-duplicates and train/test leaks, and write a fair test set."""
+    summary = api.dedup(**options)
+    terminal.show_dedup(summary, options["out"])
+    if summary["limits_passed"]:
+        raise typer.Exit(MISSED_BAR)
+
+
+@command(EvaluateSettings)
+def evaluate(**options: Any) -> None:
+    """Compare models on the old and the fair test set of a dedup run."""
+    terminal.show_evaluation(api.evaluate(**options))
 
 
 def main() -> None:

@@ -25,15 +25,27 @@ def table(headers: list[str], rows: list[list[Any]]) -> None:
     shown = Table(headers[0], *(Column(header, justify="right") for header in headers[1:]), box=None, pad_edge=False)
     for row in rows:
         shown.add_row(*(f"{cell:,}" if isinstance(cell, int) else plain(cell) for cell in row))
-    console.print(shown)
+    console.print(shown, soft_wrap=False)
 
 
 def counts(values: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in values.items())
 
 
-def _interval(figure: dict[str, float]) -> str:
-    return f"{figure['value']:.1%} ({figure['low']:.1%} to {figure['high']:.1%})"
+def _interval(figure: dict[str, float], digits: int = 1) -> str:
+    value, low, high = (f"{figure[name]:.{digits}%}" for name in ("value", "low", "high"))
+    return f"{value} ({low} to {high})"
+
+
+def show_paths(run: Path, names: dict[str, str]) -> None:
+    for title, name in names.items():
+        if (run / name).exists():
+            say(f"{title + ':':<15}{run / name}")
+
+
+def show_not_carried(lost: list[str] | None) -> None:
+    if lost:
+        say(f"Not carried over: {'; '.join(lost)}.", "yellow")
 
 
 def show_problems(problems: list[dict[str, Any]], rest: str) -> None:
@@ -83,6 +95,62 @@ def show_clean(summary: dict[str, Any], run: Path) -> None:
         if row["left_alone"]:
             say(f"Left alone: {row['name']}, which is {row['left_alone']}.")
     show_problems(summary["problems"], "in summary.json")
-    say(f"Report:       {run / 'report.html'}")
-    say(f"Cleaned set:  {run / 'cleaned'}")
-    say(f"Every issue:  {run / 'issues.parquet'}")
+    show_paths(run, {"Report": "report.html", "Cleaned set": "cleaned", "Every issue": "issues.parquet"})
+
+
+def show_dedup(summary: dict[str, Any], run: Path) -> None:
+    found = f"{summary['duplicates']:,} duplicates in {summary['images']:,} images, in {summary['groups']:,} groups"
+    say(found + (f"; {summary['leaks']:,} leak across splits." if len(summary["splits"]) > 1 else "."), "bold")
+    rows = [
+        [row["name"] or "no split", row["images"], *row["grades"].values(), row["leaked"]] for row in summary["splits"]
+    ]
+    table(["Split", "Images", "Exact", "Near", "Similar", "Leaked"], rows)
+    if summary["label_conflicts"]:
+        say(f"The labels of {summary['label_conflicts']:,} pairs of copies disagree.")
+    if summary["source_leaks"]:
+        say(f"{summary['source_leaks']:,} videos or scenes lie in several splits:", "yellow")
+        for scene in summary["leaking_scenes"][:PROBLEMS_SHOWN]:
+            say(f"  {scene['name']}: {counts(scene['splits'])}")
+        say(f"A split that keeps each whole has {counts(summary['new_split'])}. --resplit writes it.")
+    if fair := summary["fair_test"]:
+        say(
+            f"The fair test set has {fair['images']:,} images: {fair['removed']:,} removed, {fair['replaced']:,} replaced."
+        )
+        if fair["pool_ran_out"]:
+            say(f"The pool ran out, and these were not replaced: {counts(fair['pool_ran_out'])}.", "yellow")
+    show_not_carried(summary["resplit_not_carried"] or (fair and fair["not_carried"]))
+    show_problems(summary["problems"], "in summary.json")
+    show_paths(
+        run,
+        {
+            "Report": "report.html",
+            "Deduplicated": "deduplicated",
+            "Fair test set": "fair_test",
+            "New split": "resplit",
+            "Every pair": "pairs.parquet",
+        },
+    )
+    for limit in summary["limits_passed"]:
+        say(f"Failed: --fail-on {limit}", "bold red")
+
+
+def show_evaluation(evaluation: dict[str, Any]) -> None:
+    say(f"Old test set: {evaluation['old_images']:,} images, {evaluation['duplicates']:,} of them duplicates.")
+    say(f"Fair test set: {evaluation['fair_images']:,} images. Brackets hold 95% intervals.")
+    figures = {
+        "old_error": "Old error",
+        "fair_error": "Fair error",
+        "duplicate_error": "On duplicates",
+        "gap": "Gap",
+        "relative_gap": "Relative gap",
+    }
+    rows = [
+        [
+            row["model"],
+            *(_interval(row[name], 2) if row[name] else "none" for name in figures),
+            f"{row['old_rank']} → {row['fair_rank']}",
+        ]
+        for row in evaluation["models"]
+    ]
+    table(["Model", *figures.values(), "Rank"], rows)
+    say(f"The ranking {'changed' if evaluation['ranking_changed'] else 'did not change'}.", "bold")

@@ -1,24 +1,21 @@
 """The workers of a cleaning run: they encode images, train a fold's heads, and predict out of fold."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import torch
-from PIL import Image
 
+from fairset.actors.duplicates import EmbedImages
 from fairset.data.boxes import Boxes
-from fairset.data.columns import pack, to_arrow, unpack
-from fairset.data.images import UnreadableImage, decode, read_bytes
+from fairset.data.columns import pack, unpack
 from fairset.data.opinions import Detections, Looks
+from fairset.duplicates.store import Store
 from fairset.labels.model import heads_file
 from fairset.labels.planting import Planted
 from fairset.models.cache import FeatureCache
-from fairset.models.embedder import Embedder
 from fairset.models.heads import Heads
 from fairset.models.training import Example, train
 
@@ -26,31 +23,19 @@ REPORT_EVERY_STEPS = 10
 RETRAINING_PACE = 0.5
 
 
-class EncodeImages:
-    """Reads every image once: fills the feature cache for the training sample, and describes each for grouping."""
+class EncodeImages(EmbedImages):
+    """Embeds every image for duplicate search, and fills the feature cache for those of the training sample."""
 
-    def __init__(self, cache: FeatureCache) -> None:
+    def __init__(self, store: Store, cache: FeatureCache) -> None:
+        super().__init__(store, "default")
         self.cache = cache
 
-    @cached_property
-    def embedder(self) -> Embedder:
-        return Embedder()
-
     def __call__(self, batch: pa.Table) -> pa.Table:
-        digests, errors, images = [], [], []
-        for path, sampled in zip(batch["path"].to_pylist(), batch["sampled"].to_pylist(), strict=True):
-            try:
-                content = read_bytes(path)
-                image, digest, error = decode(content, 112 * 112), hashlib.sha256(content).hexdigest(), None
-                if sampled:
-                    self.cache.features(path, digest, evict=True)
-            except UnreadableImage as cause:
-                image, digest, error = Image.new("RGB", (1, 1)), None, str(cause)
-            images.append(image)
-            digests.append(digest)
-            errors.append(error)
-        texts = {"digest": pa.array(digests, pa.string()), "error": pa.array(errors, pa.string())}
-        return pa.table({"row": batch["row"], **texts, "embedding": to_arrow(self.embedder.embed(images))})
+        seen = super().__call__(batch)
+        for path, sampled, digest in zip(batch["path"], batch["sampled"], seen["digest"].to_pylist(), strict=True):
+            if sampled.as_py() and digest:
+                self.cache.features(path.as_py(), digest, evict=True)
+        return seen
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ class Entry:
     turn: int = 1
     readable: bool = True
     doubtful: bool = False
+    category: str | None = None
 
 
 class Builder:

@@ -31,6 +31,7 @@ IMAGES = pa.schema([
     ("turn", pa.int64()),  # The EXIF orientation that was applied to the labels: 1 if they were upright already.
     ("readable", pa.bool_()),  # The image's header and its label file could be read.
     ("doubtful", pa.bool_()),  # Its labels may have been misread or are incomplete, so nothing edits them.
+    ("category", pa.string()),  # The whole image's class, in a set without boxes.
     ("labels", pa.list_(LABEL)),
 ])  # fmt: skip
 

@@ -50,3 +50,21 @@ def split_groups(
         part[member] = np.argmin((filled[:, kinds] + amounts / 2) @ amounts / shares)
         filled[part[member], kinds] += amounts
     return part[group]
+
+
+def keepers(order: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """For each image, the one kept in its place: the first in `order` that is itself kept and that it matches.
+
+    So every image is a copy of its own keeper, and a chain of small differences does not become one group.
+    """
+    keeper, place = np.arange(len(order)), np.argsort(order)
+    ranked = np.sort(place[links], axis=1)
+    for first, second in order[ranked[np.lexsort(ranked.T[::-1])]].tolist():
+        if keeper[first] == first and keeper[second] == second:
+            keeper[second] = first
+    return keeper
+
+
+def first_of_each(group: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """For each image, the member of its group that comes first in `order`."""
+    return order[np.unique(group[order], return_index=True)[1]][np.unique(group, return_inverse=True)[1]]

@@ -41,4 +41,4 @@ class Reporter:
         else:
             with bars:
                 yield advance
-        self.seconds[name] = round(time.monotonic() - started, 1)
+        self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 1)

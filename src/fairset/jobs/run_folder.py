@@ -113,3 +113,12 @@ def open_run(command: str, settings: JobSettings, inputs: str) -> Iterator[RunFo
                 shutil.rmtree(run.work, ignore_errors=True)
                 (run.path / "run.json").unlink()
             raise
+
+
+def finished_run(path: Path) -> RunFolder:
+    if not (path / "summary.json").is_file() or not (path / "run.json").is_file():
+        raise InputError(f"{path} holds no finished run. Run its command again to finish it.")
+    header = json.loads((path / "run.json").read_bytes())
+    if header["format"] > RUN_FORMAT:
+        raise InputError(f"{path} has format {header['format']}, from a later Fairset. Upgrade to open it.")
+    return RunFolder(path, header)

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from fairset.data.source import Source
 from fairset.errors import InputError
@@ -32,6 +32,7 @@ def cache_folder() -> Path:
 
 
 Location = Annotated[Path, AfterValidator(lambda path: Path(os.path.normpath(path.expanduser().absolute())))]
+Encoding = Annotated[str, AfterValidator(_encoding)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 
 
@@ -53,7 +54,7 @@ class Settings(BaseModel):
 class ReadSettings(Settings):
     dataset: Location = Field(description="A folder or a file. Its format is recognised.")
     images: Location | None = Field(None, description="The images' folder, if they are not with the labels.")
-    encoding: Annotated[str, AfterValidator(_encoding)] = Field("utf-8", description="The label files' text encoding.")
+    encoding: Encoding = Field("utf-8", description="The label files' text encoding.")
 
     def source(self) -> Source:
         return Source(self.dataset, self.images, self.encoding)
@@ -102,3 +103,44 @@ class CleanSettings(JobSettings):
         default_factory=cache_folder, description="Where features are kept. By default under XDG_CACHE_HOME."
     )
     cache_gb: float = Field(10, ge=0, description="The cap on the feature cache.")
+
+
+def _limit(text: str) -> str:
+    if not re.fullmatch(r"(leaks|duplicates)(=\d+(\.\d+)?%?)?|source-leaks(=\d+)?", text):
+        raise ValueError(f"expected leaks, duplicates or source-leaks, alone or as in leaks=5 or leaks=1%; got {text}")
+    return text
+
+
+def _encoder(name: str) -> str:
+    return str(Path(name).absolute()) if name not in ("default", "cnn") and Path(name).is_dir() else name
+
+
+class DedupSettings(JobSettings):
+    incidental: ClassVar = JobSettings.incidental | {"fail_on"}
+
+    test: Location | None = Field(None, description="A test set. All of DATASET then counts as training data.")
+    test_images: Location | None = Field(None, description="The test images' folder. By default --images.")
+    encoder: Annotated[str, AfterValidator(_encoder)] = Field(
+        "default", description="default, cnn (trained on the train split), or a timm or transformers model or folder."
+    )
+    flag_similar: bool = Field(False, description="Count very similar images as duplicates too.")
+    replace_from: Location | None = Field(None, description="A pool of images to replace removed test images from.")
+    resplit: bool = Field(False, description="Also write the set in new splits that keep each video or scene whole.")
+    fail_on: list[Annotated[str, AfterValidator(_limit)]] = Field(
+        [], description="Exit with 3 on any leaks, duplicates or source-leaks, or on more than leaks=5 or leaks=1%."
+    )
+
+    @field_validator("resplit")
+    @classmethod
+    def _one_set_only(cls, resplit: bool, info: ValidationInfo) -> bool:
+        if resplit and info.data.get("test"):
+            raise ValueError("it writes one data set, so it can't go with --test. See new_split in images.parquet")
+        return resplit
+
+
+class EvaluateSettings(Settings):
+    run: Location = Field(description="A finished dedup run.")
+    predictions: list[Location] = Field(
+        min_length=1, description="One model's CSV or Parquet file, with the columns image and prediction. Repeatable."
+    )
+    encoding: Encoding = Field("utf-8", description="The CSV files' text encoding.")

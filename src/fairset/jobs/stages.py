@@ -24,6 +24,10 @@ POOL_CPU_SHARE = 0.8
 MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 28), "MALLOC_TRIM_THRESHOLD_": str(1 << 28)}
 
 
+def _nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+
+
 @dataclass(frozen=True)
 class Pool:
     workers: int
@@ -31,15 +35,23 @@ class Pool:
     gpus: int
 
     @classmethod
-    def of_cluster(cls, use_gpus: bool = True) -> "Pool":
+    def of_cluster(cls) -> "Pool":
         """One worker for each GPU, or without GPUs one for each few cores."""
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-        if use_gpus and (holders := [node for node in nodes if node.get("GPU")]):
+        nodes = _nodes()
+        if holders := [node for node in nodes if node.get("GPU")]:
             threads = min(int(node["CPU"] // node["GPU"]) for node in holders)
             return cls(int(sum(node["GPU"] for node in holders)), threads, 1)
         cores = [int(node["CPU"]) for node in nodes] or [1]
         threads = math.ceil(min(cores) / MAX_WORKERS_PER_NODE)
         return cls(sum(count // threads for count in cores), threads, 0)
+
+    @classmethod
+    def of_nodes(cls) -> "Pool":
+        """For work that uses all of a node's cores by itself: one worker for each GPU, or else for each node."""
+        if (pool := cls.of_cluster()).gpus:
+            return pool
+        cores = [int(node["CPU"]) for node in _nodes()] or [1]
+        return cls(len(cores), min(cores), 0)
 
     def options(self, share: float = POOL_CPU_SHARE, threads: int | None = None) -> dict[str, Any]:
         variables = MALLOC | {"OMP_NUM_THREADS": str(max(1, threads or self.threads))}
@@ -142,6 +154,20 @@ def side_by_side(function: Callable[..., Iterator[int]], calls: Sequence[tuple[A
         threads.shutdown(wait=False)
 
 
-def in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
+def in_parallel(
+    function: Callable[..., Any],
+    calls: Sequence[tuple[Any, ...]],
+    pool: Pool | None = None,
+    on_result: Callable[[Any], None] = lambda result: None,
+) -> list[Any]:
+    """The results, in the order of the calls. Each takes one core, or one of the pool's workers."""
+    remote = ray.remote(function).options(**(pool.options(1) if pool else {}))
+    results = [remote.remote(*arguments) for arguments in calls]
     with _plain_errors():
-        return ray.get(ray.remote(function).remote(*arguments))
+        for result in results:
+            on_result(ray.get(result))
+        return ray.get(results)
+
+
+def in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
+    return in_parallel(function, [arguments])[0]

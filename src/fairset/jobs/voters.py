@@ -12,12 +12,13 @@ import ray.data
 
 from fairset.actors.detection import EncodeImages, PredictOutOfFold, Training, train_fold
 from fairset.data.boxes import Boxes
-from fairset.data.columns import pack, to_numpy
+from fairset.data.columns import pack
 from fairset.data.opinions import Detections
 from fairset.data.schema import Dataset, Problem
-from fairset.duplicates.groups import links_between_equal
-from fairset.duplicates.search import Whitening, nearest
+from fairset.duplicates.store import Store
+from fairset.duplicates.verification import FLOORS, NEAR
 from fairset.jobs import stages
+from fairset.jobs.matching import Matcher
 from fairset.jobs.progress import Reporter
 from fairset.jobs.settings import CleanSettings
 from fairset.labels import setup
@@ -30,7 +31,8 @@ from fairset.models.training import training_steps
 IMAGES_PER_SHARD = 16
 PREDICTED_IMAGES_PER_SHARD = 256
 RETRAINING_SHARE = 0.5
-NEIGHBOURS, ALIKE = 6, 0.8
+# Pairs of photos to compare at least, for a model must not meet a copy of what it trained on.
+ALLOWANCE = 500
 
 
 @dataclass(frozen=True)
@@ -110,23 +112,17 @@ class FoldHeads(Voters):
         self.sample = setup.training_sample(
             self.labels, judged & ~self.dataset.column("doubtful"), self.cache.pixels, rng
         )
-        images = pa.table({"row": rows, "path": self.dataset.table["path"].take(rows), "sampled": self.sample[rows]})
+        images = self.dataset.table.select(["path", "position"]).take(rows)
+        images = images.append_column("row", pa.array(rows)).append_column("sampled", pa.array(self.sample[rows]))
+        store = Store(self.work / "thumbnails")
         with self.reporter.stage("Encoding images", len(images)) as advance:
-            seen = stages.collect(
-                stages.on_actors(stages.shards(images, IMAGES_PER_SHARD), EncodeImages, self.cache), advance
-            )
-        for image in seen.filter(seen["error"].is_valid()).select(["row", "error"]).to_pylist():
-            self.problems.append(Problem(self.dataset.names[image["row"]], "unreadable image", image["error"], True))
-        seen = seen.filter(seen["error"].is_null())
-        rows = seen["row"].to_numpy()
-        self.digests = np.full(len(judged), None)
-        self.digests[rows] = seen["digest"].to_numpy()
-        vectors = to_numpy(seen["embedding"])
-        vectors = Whitening.fit(vectors).apply(vectors)
-        similarity, neighbour = nearest(vectors, vectors, NEIGHBOURS)
-        close = similarity > ALIKE
-        alike = np.stack([np.nonzero(close)[0], neighbour[close]], 1)
-        return np.isin(np.arange(len(judged)), rows), np.concatenate([links_between_equal(self.digests), rows[alike]])
+            data = stages.on_actors(stages.shards(images, IMAGES_PER_SHARD), EncodeImages, store, self.cache)
+            matcher = Matcher.of(stages.collect(data, advance), len(judged), store, self.reporter)
+        self.digests, self.problems = matcher.digest, matcher.problems(self.dataset.names)
+        if not matcher.usable.any():
+            return matcher.usable, np.zeros((0, 2), int)
+        pairs = matcher.search(np.zeros(len(judged), int), ALLOWANCE, FLOORS[NEAR])
+        return matcher.usable, setup.fold_links(pairs, matcher.usable)
 
     def _files(self) -> dict[str, pa.Array]:
         return {"path": self.dataset.table["path"], "digest": pa.array(self.digests, pa.string())}

@@ -4,6 +4,9 @@ import numpy as np
 
 from fairset.data.boxes import Boxes, side
 from fairset.data.overview import class_counts
+from fairset.duplicates.groups import components
+from fairset.duplicates.pairs import Pairs
+from fairset.duplicates.verification import FLOORS, NEAR, SAME_VIEW
 from fairset.errors import InputError
 
 MIN_LABELLED_IMAGES = 30
@@ -16,6 +19,7 @@ USUAL_SIDE, MAX_SIDE, SIDE_STEP = 448, 1024, 32
 # Features take 6.6 bytes for each input pixel.
 MAX_SAMPLE_PIXELS = 450_000_000
 MAX_SAMPLE_IMAGES = 2500
+MAX_GROUP_SHARE = 0.25
 
 
 def common_classes(labels: Boxes, classes: int) -> np.ndarray:
@@ -54,6 +58,18 @@ def training_sample(labels: Boxes, eligible: np.ndarray, pixels: int, rng: np.ra
     sample = np.zeros(len(eligible), bool)
     sample[order[eligible[order]][:room]] = True
     return sample
+
+
+def fold_links(pairs: Pairs, usable: np.ndarray) -> np.ndarray:
+    """The pairs that must share a fold: copies always, and frames that are nearly alike as far as folds allow.
+
+    All frames of a fixed camera are somewhat alike, so the bar rises until no group holds much of the set.
+    """
+    for floor in np.linspace(SAME_VIEW, FLOORS[NEAR], 8):
+        links = pairs[pairs.similarity >= floor].links
+        if np.bincount(components(len(usable), links)).max() <= MAX_GROUP_SHARE * usable.sum():
+            break
+    return links
 
 
 def require_separate(fold: np.ndarray, labelled: np.ndarray) -> None:

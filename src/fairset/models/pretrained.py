@@ -19,16 +19,16 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
-def weights_folder(name: str) -> Path:
+def weights_folder(name: str, *more_files: str) -> Path:
     """A local folder, or a model on Hugging Face. The hub is asked only if its cache lacks the model."""
     if Path(name).is_dir():
         return Path(name)
     try:
-        cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in MODEL_FILES]
+        cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in (*MODEL_FILES, *more_files)]
         if all(isinstance(file, str) for file in cached):
             return Path(str(cached[0])).parent
         disable_progress_bars()
-        fetched = [huggingface_hub.hf_hub_download(name, file) for file in MODEL_FILES]
+        fetched = [huggingface_hub.hf_hub_download(name, file) for file in (*MODEL_FILES, *more_files)]
     except Exception as error:  # The hub's client raises errors of many unrelated kinds.
         raise InputError(
             f"The weights of {name} could not be fetched ({type(error).__name__}). Check the name and the connection "

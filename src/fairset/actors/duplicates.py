@@ -1,0 +1,78 @@
+"""The workers of duplicate search: they embed images, and train the paper's small CNN."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from fairset.data.collections import image_bytes
+from fairset.data.columns import to_arrow
+from fairset.data.images import UnreadableImage
+from fairset.duplicates import thumbnails
+from fairset.duplicates.store import Glimpse, Store
+
+BLANK = Glimpse("", (0, 0), np.zeros((8, 8, 3), np.uint8))
+
+# Torch is imported where it is used: the driver needs these classes only to name them, and it takes seconds.
+
+
+class EmbedImages:
+    """Reads each image once, and stores its thumbnail. A shard that is stored already is not read again."""
+
+    def __init__(self, store: Store, encoder: str) -> None:
+        self.store, self.encoder = store, encoder
+
+    @cached_property
+    def embed(self) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
+        from fairset.models.embedder import load_embedder
+
+        return load_embedder(self.encoder).embed
+
+    def _read(self, batch: pa.Table) -> pa.Table:
+        glimpses, errors = [], []
+        for image in batch.select(["path", "position"]).to_pylist():
+            try:
+                glimpses.append(Glimpse.of(image_bytes(image["path"], image["position"])))
+                errors.append(None)
+            except UnreadableImage as error:
+                glimpses.append(BLANK)
+                errors.append(str(error))
+        return pa.table({
+            "row": batch["row"],
+            "error": pa.array(errors, pa.string()),
+            "digest": [glimpse.digest for glimpse in glimpses],
+            "width": [glimpse.size[0] for glimpse in glimpses],
+            "height": [glimpse.size[1] for glimpse in glimpses],
+            "thumbnail": [thumbnails.to_bytes(glimpse.pixels) for glimpse in glimpses],
+            "vector": to_arrow(self.embed([glimpse.pixels for glimpse in glimpses]).astype(np.float16)),
+        })  # fmt: skip
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        if (shard := self.store.shard(batch["row"][0].as_py())) is None:
+            self.store.write(shard := self._read(batch))
+        return shard.drop_columns("thumbnail")
+
+
+class EmbedAgain(EmbedImages):
+    """Embeds stored thumbnails with another encoder."""
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        vectors = self.embed(list(self.store.reader().pixels(batch["row"].to_numpy())))
+        return pa.table({"row": batch["row"], "vector": to_arrow(vectors.astype(np.float16))})
+
+
+def train_cnn(store: Store, rows: np.ndarray, labels: np.ndarray, seed: int, save_to: Path) -> Iterator[int]:
+    """Yields the number of steps taken since it last did."""
+    import torch
+    from safetensors.torch import save_file
+
+    from fairset.models import small_cnn
+    from fairset.models.embedder import squares
+
+    torch.manual_seed(seed)
+    network = small_cnn.body()
+    views = torch.cat([squares([pixels], small_cnn.SIDE) for pixels in store.reader().pixels(rows)])
+    yield from (1 for _ in small_cnn.train(network, views, torch.tensor(labels)))
+    save_file(network.state_dict(), save_to)

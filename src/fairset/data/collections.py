@@ -1,0 +1,152 @@
+"""Image sets without boxes: folders of images, and Parquet files as Hugging Face writes them."""
+
+import functools
+import json
+from collections import Counter
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from fairset.data.files import is_image, parts, split_in, split_of, suffix
+from fairset.data.formats import FORMATS, locate, recognise
+from fairset.data.images import UnreadableImage, read_bytes
+from fairset.data.schema import IMAGES, Dataset
+from fairset.data.source import Source
+from fairset.errors import InputError
+
+LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category", "target")
+# Folders that every image of a set may lie in, and which name no class.
+PLAIN_FOLDERS = ("images", "data")
+
+
+def _dataset(source: Source, format: str, columns: dict[str, list], labels: list[str | None]) -> Dataset:
+    constant = {"width": 0, "height": 0, "turn": 1, "readable": True, "doubtful": False, "labels": []}
+    values = columns | {"category": labels}
+    table = pa.table({name: values.get(name, [constant.get(name)] * len(labels)) for name in IMAGES.names}, IMAGES)
+    return Dataset(source, format, table, sorted(set(filter(None, labels))))
+
+
+def _read_folder(source: Source, images: list[str]) -> Dataset:
+    def label(image: str) -> str | None:
+        return next((name for name in parts(image)[:-1] if not split_in([name]) and name not in PLAIN_FOLDERS), None)
+
+    paths, splits = [f"{source.root}/{image}" for image in images], list(map(split_of, images))
+    return _dataset(
+        source, "folder", {"image": images, "path": paths, "place": images, "split": splits}, list(map(label, images))
+    )
+
+
+def image_column(file: pq.ParquetFile) -> pa.Field | None:
+    def holds_images(kind: pa.DataType) -> bool:
+        return (
+            kind.get_field_index("bytes") >= 0 if pa.types.is_struct(kind) else kind in (pa.binary(), pa.large_binary())
+        )
+
+    return next((field for field in file.schema_arrow if holds_images(field.type)), None)
+
+
+def label_column(schema: pa.Schema) -> tuple[str | None, list[str]]:
+    """The column of classes, and their names if it holds numbers."""
+    simple = {field.name.lower(): field.name for field in schema if not pa.types.is_nested(field.type)}
+    column = next((simple[name] for name in LABEL_COLUMNS if name in simple), None)
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    return column, features.get(column, {}).get("names", [])
+
+
+def _parquet_rows(source: Source, name: str) -> tuple[list[str | None], list[str | None]]:
+    """Each row's own name and class."""
+    try:
+        file = pq.ParquetFile(source.root / name)
+        if not (field := image_column(file)):
+            raise InputError(
+                f"{name} has no column of image bytes. Its columns are {', '.join(file.schema_arrow.names)}."
+            )
+        column, classes = label_column(file.schema_arrow)
+        names = labels = [None] * file.metadata.num_rows
+        if pa.types.is_struct(field.type) and field.type.get_field_index("path") >= 0:
+            names = pc.struct_field(file.read([f"{field.name}.path"])[0], "path").to_pylist()
+        if column:
+            labels = file.read([column])[0].to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{name} is not a readable Parquet file: {error}") from error
+    # Hugging Face writes -1 where a class is withheld.
+    named: dict[object, str | None] = {None: None, -1: None} | dict(enumerate(classes))
+    return list(names), [named.get(label, str(label)) for label in labels]
+
+
+def _read_parquet(source: Source, files: list[str]) -> Dataset:
+    columns: dict[str, list] = {name: [] for name in ("image", "path", "source", "position", "split")}
+    labels = []
+    for file in files:
+        names, classes = _parquet_rows(source, file)
+        split = split_in([*parts(file)[:-1], *PurePosixPath(file).stem.split("-")])
+        for name, value in {"path": str(source.root / file), "source": file, "split": split}.items():
+            columns[name] += [value] * len(names)
+        columns["image"] += names
+        columns["position"] += range(len(names))
+        labels += classes
+    uses = Counter(columns["image"])
+    rows = zip(columns["image"], columns["source"], columns["position"], strict=True)
+    columns["image"] = columns["place"] = [
+        name if name and uses[name] == 1 else f"{file}#{row}" for name, file, row in rows
+    ]
+    return _dataset(source, "parquet", columns, labels)
+
+
+def read_images(source: Source) -> Dataset:
+    """Any set of images: with boxes, with classes, or with nothing."""
+    located, files = locate(source)
+    listed = [located.path.name] if located.path.is_file() else files
+    if parquet := [file for file in listed if suffix(file) == ".parquet"]:
+        return _read_parquet(located, parquet)
+    if format := recognise(located, files):
+        return FORMATS[format].read(located, files)
+    if images := list(filter(is_image, listed)):
+        return _read_folder(located, images)
+    raise InputError(f"{source.path} holds no images. Give a folder of images, a Parquet file or a detection data set.")
+
+
+@functools.lru_cache(1)
+def _row_group(path: str, _modified: int, group: int) -> pa.ChunkedArray:
+    file = pq.ParquetFile(path)
+    column = file.read_row_group(group, [image_column(file).name], use_threads=False)[0]  # type: ignore[union-attr]
+    return pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column
+
+
+@functools.lru_cache(8)
+def _group_starts(path: str, _modified: int) -> np.ndarray:
+    metadata = pq.read_metadata(path)
+    return np.cumsum([0, *(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))])
+
+
+def image_bytes(path: str, position: int | None) -> bytes:
+    """An image file, or the image in a row of a Parquet file."""
+    if suffix(path) != ".parquet":
+        return read_bytes(path)
+    modified = Path(path).stat().st_mtime_ns
+    group = int(np.searchsorted(starts := _group_starts(path, modified), position or 0, "right")) - 1
+    if not (content := _row_group(path, modified, group)[(position or 0) - starts[group]].as_py()):
+        raise UnreadableImage("the row holds no image bytes")
+    return content
+
+
+def categories(dataset: Dataset) -> np.ndarray:
+    """Each image's class, or None. With boxes, it is the class that most of them have."""
+    labels, result = dataset.labels[~dataset.labels.ignore], dataset.column("category").copy()
+    kinds, counts = np.unique(np.stack([labels.image, labels.label], 1), axis=0, return_counts=True)
+    for image, label in kinds[np.argsort(counts, kind="stable")].tolist():
+        result[image] = dataset.classes[label]
+    return result
+
+
+def label_content(dataset: Dataset, row: int) -> str | None:
+    """What an image is labelled as, in a form that two copies of it should agree on."""
+    if dataset.format not in FORMATS:
+        return dataset.table["category"][row].as_py()
+    found = Counter(
+        dataset.classes[label["label"]] for label in dataset.table["labels"][row].as_py() if not label["ignore"]
+    )
+    return ", ".join(f"{count} {name}" for name, count in sorted(found.items())) or "no boxes"

@@ -1,0 +1,74 @@
+"""Finds where two aligned photos differ, and tells a caption or logo from a change in the scene."""
+
+import cv2
+import numpy as np
+
+from fairset.duplicates.alignment import detail
+
+WINDOW = (7, 7)
+# A window has changed if its edges correlate less than this and have this share of the picture's mean strength.
+CHANGED_CORRELATION, CHANGED_STRENGTH = 0.7, 0.3
+MAX_OVERLAY_SHARE = 0.45
+INK_SPREAD = 30
+# A white car can pass for a logo. So beside an overlay, any other change counts this many times.
+BESIDE_OVERLAY = 3
+
+
+def edges(grey: np.ndarray, inside: np.ndarray, fine: float, coarse: float) -> np.ndarray:
+    """Band-passed, and scaled to unit strength where `inside`."""
+    values = detail(grey, fine, coarse) * inside
+    return values / np.float32(np.sqrt(np.square(values).sum() / inside.sum()) + 0.05)
+
+
+def _is_ink(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether what differs in two patches is one colour laid over one of them: as strokes, or as a solid bar."""
+    difference = np.linalg.norm(ours - theirs - np.median(ours - theirs, (0, 1)), axis=2)
+    marked = difference >= np.quantile(difference, 0.88)
+    for patch in (ours, theirs):
+        ink = np.median(patch[marked], 0)
+        distance = np.linalg.norm(patch - ink, axis=2)
+        stands_out = (
+            np.linalg.norm(patch - cv2.blur(patch, WINDOW), axis=2)[marked].mean() > 0.25 * difference[marked].mean()
+        )
+        is_bar = np.median(distance) < 6 and np.median(np.abs(ours - theirs)) > INK_SPREAD
+        if is_bar or (stands_out and np.quantile(distance[marked], 0.35) < INK_SPREAD):
+            return True
+    return False
+
+
+def _overlays(changed: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Where ink lies as a line of text, or in a corner."""
+    height, width = changed.shape
+    joined = cv2.morphologyEx(changed.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((5, width // 4 | 1), np.uint8))
+    covered = np.zeros_like(changed)
+    for x, y, w, h, _ in cv2.connectedComponentsWithStats(joined)[2][1:]:
+        is_line = w > max(2.5 * h, 0.12 * width) and h < 0.25 * height
+        in_corner = min(x + w, width - x) < 0.3 * width and min(y + h, height - y) < 0.2 * height
+        if (is_line or in_corner) and _is_ink(*(p[y : y + h, x : x + w].astype(np.float32) for p in (ours, theirs))):
+            # Letters on busy ground show up in pieces, so a line counts from edge to edge.
+            covered[max(0, y - 3) : y + h + 3, slice(None) if is_line else slice(max(0, x - 3), x + w + 3)] = True
+    return covered if covered.mean() < MAX_OVERLAY_SHARE else np.zeros_like(changed)
+
+
+def agreement(ours: np.ndarray, theirs: np.ndarray, inside: np.ndarray) -> tuple[float, float]:
+    """For aligned RGB photos: how well their edges correlate, and the share of pixels where the scene changed."""
+    greys = [cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32) for pixels in (ours, theirs)]
+    x, y = (edges(grey, inside, 0.9, 2.5) for grey in greys)
+    xx, yy, xy = (cv2.blur(values, WINDOW) for values in (x * x, y * y, x * y))
+    xx, yy = np.abs(xx) + 1e-6, np.abs(yy) + 1e-6
+    both = np.sqrt(xx * yy)
+    agree = inside & (xy > 0.9 * both)
+    if agree.sum() < 0.1 * inside.sum():
+        return float((x * y)[inside].mean().clip(max=0.5)), 1.0
+    gain = float(np.median((both / yy)[agree][::7]))
+    xx, yy = xx / gain, yy * gain
+    # A change of brightness burns detail out, and that is no change of scene.
+    burnt = [cv2.blur(((grey > 245) | (grey < 8)).astype(np.float32), WINDOW) > 0.5 for grey in greys]
+    shown = inside & ~np.where(xx > yy, burnt[1], burnt[0])
+    changed = shown & (xy < CHANGED_CORRELATION * both) & (np.maximum(xx, yy) > CHANGED_STRENGTH * both[inside].mean())
+    changed = cv2.morphologyEx(changed.astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0
+    overlays = _overlays(changed, ours, theirs) if changed.any() else changed
+    shown &= ~overlays
+    weight = np.minimum(np.sqrt(xx + yy), 1) * shown
+    share = (changed & shown).sum() / inside.sum() * (BESIDE_OVERLAY if overlays.any() else 1)
+    return float((xy / (both + 0.01) * weight).sum() / (weight.sum() + 1e-6)), float(share)

@@ -1,0 +1,222 @@
+"""`fairset dedup`: finds near-duplicates and leaks, and writes a deduplicated set and a fair test set."""
+
+import shutil
+import time
+from collections import Counter
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fairset.actors.duplicates import EmbedAgain, EmbedImages, train_cnn
+from fairset.data import export
+from fairset.data.collections import read_images
+from fairset.data.columns import to_numpy
+from fairset.data.formats import FORMATS
+from fairset.data.selection import adopt, write_selection
+from fairset.data.source import Source
+from fairset.duplicates import summary as results
+from fairset.duplicates.findings import POOL, Collection, Findings, conclude, leaking_scenes, new_split
+from fairset.duplicates.groups import components, first_of_each, links_between_equal, named_groups
+from fairset.duplicates.index import TRAINED_CNN, write_index
+from fairset.duplicates.pairs import Pairs
+from fairset.duplicates.store import Store
+from fairset.duplicates.thumbnails import TINY_PIXELS
+from fairset.duplicates.verification import FLOORS, NEAR, SAME_VIEW, SIMILAR
+from fairset.errors import InputError
+from fairset.jobs import stages
+from fairset.jobs.cluster import connected
+from fairset.jobs.matching import Matcher
+from fairset.jobs.progress import Reporter
+from fairset.jobs.replacing import choose_replacements
+from fairset.jobs.run_folder import RunFolder, fingerprint, open_run
+from fairset.jobs.settings import DedupSettings
+from fairset.web.dedup_report import write_dedup_report
+
+IMAGES_PER_SHARD = 256
+# Beyond the likely pairs, less likely ones are compared up to this many pairs of photos in all.
+ALLOWANCE = 3000
+MAX_CNN_IMAGES = 100_000
+
+
+def _read(settings: DedupSettings) -> Collection:
+    main = read_images(settings.source())
+    test = settings.test and read_images(
+        Source(settings.test, settings.test_images or settings.images, settings.encoding)
+    )
+    pool = settings.replace_from and read_images(Source(settings.replace_from, encoding=settings.encoding))
+    collection = Collection(main, test, pool)
+    export.refuse_inside(settings.out, *(dataset.source for dataset in collection.datasets))
+    for dataset in collection.datasets:
+        if not dataset.present.any():
+            raise InputError(
+                f"No image of {dataset.source.path} was found and readable. Name their folder with --images."
+            )
+    if pool and "test" not in collection.split:
+        raise InputError("--replace-from needs a test set. Give one with --test, or a data set with a test split.")
+    if pool and (pool.format in FORMATS) != ((test or main).format in FORMATS):
+        raise InputError("The pool must be labelled as the test set is: both with boxes, or neither.")
+    if settings.encoder == "cnn" and len(set(collection.category[collection.stage == 0]) - {None}) < 2:
+        raise InputError(
+            "--encoder cnn learns from the train split's classes, and there are not two. Use another encoder."
+        )
+    return collection
+
+
+def _embed(collection: Collection, settings: DedupSettings, run: RunFolder, reporter: Reporter) -> Matcher:
+    present, store = (
+        np.concatenate([dataset.present for dataset in collection.datasets]),
+        Store(run.work / "thumbnails"),
+    )
+    images = pa.concat_tables(dataset.table.select(["path", "position"]) for dataset in collection.datasets)
+    images = images.append_column("row", pa.array(np.arange(len(images)))).filter(present)
+    encoder, size = (
+        "default" if settings.encoder == "cnn" else settings.encoder,
+        min(IMAGES_PER_SHARD, len(images) // 16 + 8),
+    )
+    with reporter.stage("Embedding images", len(images)) as advance:
+        seen = stages.collect(stages.on_actors(stages.shards(images, size), EmbedImages, store, encoder), advance)
+    matcher = Matcher.of(seen, len(present), store, reporter)
+    if not matcher.usable.any():
+        raise InputError(f"No image could be read. The first: {next(iter(matcher.errors.values()))}.")
+    return _with_trained_cnn(matcher, collection, settings, run) if settings.encoder == "cnn" else matcher
+
+
+def _with_trained_cnn(matcher: Matcher, collection: Collection, settings: DedupSettings, run: RunFolder) -> Matcher:
+    from fairset.models.small_cnn import training_steps
+
+    rows = np.flatnonzero(matcher.usable & (collection.stage == 0) & collection.category.astype(bool))
+    rows, weights = rows[:: len(rows) // MAX_CNN_IMAGES + 1], run.work / TRAINED_CNN
+    labels = np.unique(collection.category[rows], return_inverse=True)[1]
+    with matcher.reporter.stage("Training the CNN", training_steps(len(rows))) as advance:
+        stages.side_by_side(train_cnn, [(matcher.store, rows, labels, settings.seed, weights)], advance)
+    data = stages.shards(pa.table({"row": np.flatnonzero(matcher.usable)}), 8 * IMAGES_PER_SHARD)
+    with matcher.reporter.stage("Embedding with the CNN", int(matcher.usable.sum())) as advance:
+        vectors = to_numpy(
+            stages.collect(stages.on_actors(data, EmbedAgain, matcher.store, str(weights)), advance)["vector"]
+        )
+    embeddings = np.zeros((len(matcher.usable), vectors.shape[1]), vectors.dtype)
+    embeddings[matcher.usable] = vectors
+    return replace(matcher, embeddings=embeddings)
+
+
+def _find(matcher: Matcher, collection: Collection, named: np.ndarray, settings: DedupSettings) -> Findings:
+    floor, order = FLOORS[SIMILAR if settings.flag_similar else NEAR], collection.keeping_order(matcher.pixels)
+    pairs = matcher.search(collection.stage, ALLOWANCE, floor)
+    best = first_of_each(components(len(order), pairs[pairs.similarity >= floor].links), order)
+    others = np.flatnonzero(best != np.arange(len(best)))
+    direct = matcher.verified(matcher.between(others, best[others]), "Comparing with keepers", pairs)
+
+    def same_view(pairs: Pairs) -> np.ndarray:
+        """Tiny pictures often align by chance, as two sunsets do. Photos do so only if they show one place."""
+        photos = matcher.pixels[pairs.links].min(1) > TINY_PIXELS
+        return photos & (pairs.similarity >= SAME_VIEW) & (pairs.similarity < floor)
+
+    members, one_stage = matcher.usable & (collection.stage != POOL), np.zeros(len(order), int)
+    pairs = matcher.joined(Pairs.concat([pairs, direct]), one_stage, members, same_view, "Joining scenes").unique()
+    same_source = np.concatenate([links_between_equal(named), pairs[same_view(pairs)].links])
+    return conclude(pairs, floor, collection.stage, order, same_source)
+
+
+def _fair_test(
+    matcher: Matcher, collection: Collection, findings: Findings, settings: DedupSettings, run: RunFolder
+) -> dict[str, Any]:
+    dataset = collection.test or collection.main
+    rows = collection.rows(dataset)
+    is_test = collection.split[rows] == "test"
+    removed, added = rows[is_test & findings.removed[rows]], None
+    chosen, names = np.full(len(removed), -1), np.full(len(removed), None)
+    if (
+        collection.pool
+        and (chosen := choose_replacements(matcher, collection, removed, settings.seed)).max(initial=-1) >= 0
+    ):
+        pool_rows = chosen[chosen >= 0] - collection.rows(collection.pool)[0]
+        added = adopt(dataset, collection.pool, pool_rows, removed[chosen >= 0] - rows[0])
+        names[chosen >= 0] = added.names
+    columns = {
+        "image": collection.names[removed],
+        "label": collection.category[removed],
+        "replacement": names,
+        "pool_image": np.where(chosen >= 0, collection.names[chosen], None),
+    }
+    run.write_table("replacements", pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()}))
+    kept = is_test & ~findings.removed[rows]
+    lost = write_selection(dataset, kept, run.path / "fair_test", settings.link_images, added)
+    unreplaced = Counter(name or "no class" for name in collection.category[removed[chosen < 0]])
+    return {
+        "images": int(kept.sum() + (chosen >= 0).sum()),
+        "removed": len(removed),
+        "replaced": int((chosen >= 0).sum()),
+        "pool_ran_out": dict(unreplaced) if collection.pool else {},
+        "not_carried": lost,
+    }
+
+
+def _write_index(matcher: Matcher, collection: Collection, settings: DedupSettings, run: RunFolder) -> None:
+    rows = np.flatnonzero(matcher.usable & (collection.stage != POOL))
+    ids, splits = collection.names[rows], collection.split[rows]
+    if len(set(ids)) < len(ids):
+        ids = splits + "/" + ids
+    with export.new_folder(run.path / "index") as folder:
+        if settings.encoder == "cnn":
+            shutil.copy(run.work / TRAINED_CNN, folder)
+        stages.in_worker(
+            write_index, folder, settings.encoder, matcher.store, rows, ids, splits, matcher.embeddings[rows]
+        )
+
+
+def _run(
+    collection: Collection, named: np.ndarray, settings: DedupSettings, run: RunFolder, reporter: Reporter
+) -> dict[str, Any]:
+    matcher = _embed(collection, settings, run, reporter)
+    findings, main = _find(matcher, collection, named, settings), collection.main
+    scenes = leaking_scenes(findings, collection.stage)
+    proposed = new_split(collection, findings.scene, settings.seed) if len(scenes) or settings.resplit else None
+    pairs, kept = results.pair_table(collection, findings), ~findings.removed[collection.rows(main)]
+    run.write_table("pairs", pairs)
+    run.write_table("images", results.image_table(collection, findings, matcher.usable, proposed))
+    fair_test = _fair_test(matcher, collection, findings, settings, run) if "test" in collection.split else None
+    with reporter.stage("Writing the results", 2) as advance:
+        write_selection(main, kept, run.path / "deduplicated", settings.link_images)
+        lost = (
+            write_selection(main, kept, run.path / "resplit", settings.link_images, splits=proposed)
+            if settings.resplit
+            else []
+        )
+        advance(1)
+        _write_index(matcher, collection, settings, run)
+        advance(1)
+    problems = [problem for dataset in collection.datasets for problem in dataset.problems]
+    problems += matcher.problems(collection.names)
+    return results.summarise(collection, findings, pairs, scenes, named) | {
+        "fair_test": fair_test,
+        "new_split": None if proposed is None else dict(Counter(proposed[collection.stage != POOL])),
+        "resplit_not_carried": lost,
+        "problems": [asdict(problem) for problem in problems],
+    }
+
+
+def dedup(settings: DedupSettings) -> dict[str, Any]:
+    """Runs the job, or resumes it, and returns its summary."""
+    started, reporter, collection = time.monotonic(), Reporter(settings.quiet), _read(settings)
+    named = np.where(
+        collection.stage != POOL, np.array(named_groups(collection.names.tolist(), settings.group_by), object), None
+    )
+    with open_run("dedup", settings, fingerprint(collection.datasets)) as run:
+        if not (summary := run.summary):
+            with connected(settings.address):
+                summary = run.header | _run(collection, named, settings, run, reporter)
+                summary["seconds"] = reporter.seconds | {"total": round(time.monotonic() - started, 1)}
+                stages.in_worker(write_dedup_report, run.path, summary, Store(run.work / "thumbnails"))
+            run.finish(summary)
+    return summary | {"limits_passed": [limit for limit in settings.fail_on if _is_passed(limit, summary)]}
+
+
+def _is_passed(limit: str, summary: dict[str, Any]) -> bool:
+    figure, _, allowed = limit.partition("=")
+    held_out = sum(split["images"] for split in summary["splits"] if split["name"] in ("val", "test"))
+    whole = held_out if figure == "leaks" else summary["images"]
+    return summary[figure.replace("-", "_")] > (
+        float(allowed[:-1]) * whole / 100 if "%" in allowed else float(allowed or 0)
+    )

@@ -1,0 +1,49 @@
+"""The report of a dedup run."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from PIL import Image
+
+from fairset.duplicates.alignment import stretch, warp
+from fairset.duplicates.store import Reader, Store
+from fairset.duplicates.summary import HISTOGRAM_EDGES
+from fairset.duplicates.verification import FLOORS, GRADES, compare
+from fairset.web.pages import data_uri, write_report
+
+PAIRS_PER_SECTION = 15
+DIFFERENCE_GAIN = 3
+
+
+def _shown(pair: dict[str, Any], reader: Reader) -> dict[str, Any]:
+    a, b = reader.picture(pair["row"]), reader.picture(pair["match_row"])
+    placement = compare(a, b, pair["embedding_similarity"]).placement
+    placement = stretch(a.shape, b.shape) if placement is None else placement
+    inside = warp(np.ones_like(b.grey), placement, a.shape, cv2.BORDER_CONSTANT) > 0.99
+    difference = cv2.convertScaleAbs(cv2.absdiff(a.pixels, warp(b.pixels, placement, a.shape)), alpha=DIFFERENCE_GAIN)
+    difference[~inside] = 90
+    return pair | {"views": [data_uri(Image.fromarray(pixels)) for pixels in (a.pixels, b.pixels, difference)]}
+
+
+def _spread(pairs: pa.Table) -> list[dict[str, Any]]:
+    """From the most alike to the least, so that the doubtful end is seen too."""
+    return pairs.take(np.linspace(0, len(pairs) - 1, min(len(pairs), PAIRS_PER_SECTION)).astype(int)).to_pylist()
+
+
+def write_dedup_report(run: Path, summary: dict[str, Any], store: Store) -> None:
+    pairs, reader = pq.read_table(run / "pairs.parquet", filters=pc.field("verified")), store.reader()
+    flagged, across = pc.field("flagged"), pc.coalesce(pc.field("split") != pc.field("match_split"), pc.scalar(False))
+    sections = {
+        "Leaks across splits": pairs.filter(flagged & across),
+        "Duplicates within a split": pairs.filter(flagged & ~across),
+        "Copies whose labels disagree": pairs.filter(pc.field("labels_disagree")),
+        "The closest pairs that were not flagged": pairs.filter(~flagged).slice(0, PAIRS_PER_SECTION),
+    }
+    shown = {title: (len(rows), [_shown(pair, reader) for pair in _spread(rows)]) for title, rows in sections.items()}
+    floors = dict(zip(GRADES, FLOORS, strict=False))
+    write_report(run, "dedup.html", s=summary, sections=shown, edges=HISTOGRAM_EDGES.tolist(), floors=floors)
