@@ -1,6 +1,9 @@
 import hashlib
+import io
 
+import numpy as np
 import pyarrow.parquet as pq
+from PIL import Image, ImageDraw
 
 from fairset.data.formats import read_dataset
 from fairset.data.source import Source
@@ -61,3 +64,24 @@ def voc(*objects, size=(100, 50), head=""):
 
 def kitti(name, x1, y1, x2, y2):
     return f"{name} 0.00 1 -1.57 {x1} {y1} {x2} {y2} 1.65 1.67 3.64 -0.65 1.71 46.70 -1.59\n"
+
+
+def photo(seed, size=(320, 240)):
+    """A picture with shapes and texture at every scale, unlike that of any other seed."""
+    rng = np.random.default_rng(seed)
+    layers = (rng.integers(0, 256, (cells, cells, 3), np.uint8) for cells in (3, 9, 40))
+    blended = np.average(
+        [np.asarray(Image.fromarray(layer).resize(size, Image.BICUBIC)) for layer in layers], 0, (5, 3, 1)
+    )
+    image = Image.fromarray(blended.astype(np.uint8))
+    draw = ImageDraw.Draw(image)
+    for _ in range(30):
+        corners = rng.uniform(0, size) + rng.normal(0, min(size) / 12, (4, 2))
+        draw.polygon([tuple(corner) for corner in corners], tuple(rng.integers(0, 256, 3).tolist()))
+    return image
+
+
+def encoded(image, format="JPEG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()

@@ -1,8 +1,6 @@
-import io
-
 import numpy as np
 import pytest
-from helpers import boxes, coco, problems, read
+from helpers import boxes, coco, encoded, problems, read
 from PIL import ExifTags, Image
 
 import fairset
@@ -11,18 +9,12 @@ from fairset.data.images import UnreadableImage, decode, probe
 from fairset.data.schema import Edit
 
 
-def saved(image, format, **options):
-    buffer = io.BytesIO()
-    image.save(buffer, format, **options)
-    return buffer.getvalue()
-
-
 def marked(orientation, format="JPEG"):
     """Stored as 100×50, black, with a white box at (8, 16, 32, 40)."""
     image, exif = Image.new("RGB", (100, 50)), Image.Exif()
     image.paste("white", (8, 16, 32, 40))
     exif[ExifTags.Base.Orientation] = orientation
-    return saved(image, format, exif=exif)
+    return encoded(image, format, exif=exif)
 
 
 def white_box(content):
@@ -42,7 +34,7 @@ def white_box(content):
     ],
 )
 def test_every_mode_gives_the_picture_that_a_viewer_shows(image, format, colour):
-    assert np.asarray(decode(saved(image, format)))[4, 4] == pytest.approx(colour, abs=3)
+    assert np.asarray(decode(encoded(image, format)))[4, 4] == pytest.approx(colour, abs=3)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
@@ -71,7 +63,7 @@ def test_a_rotation_that_no_size_settles_is_reported(write):
 
 
 def test_inspect_lists_truncated_and_foreign_files(write):
-    whole = saved(Image.effect_noise((100, 50), 60), "JPEG")
+    whole = encoded(Image.effect_noise((100, 50), 60), "JPEG")
     folder = write({"labels.json": coco(["a.jpg", "b.jpg"], []), "a.jpg": whole[:-500], "b.jpg": "<html>"})
     listed = {problem["file"]: problem["cause"] for problem in fairset.inspect(folder)["problems"]}
     assert "truncated" in listed["a.jpg"] and "not an image" in listed["b.jpg"]

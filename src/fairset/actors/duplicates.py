@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pyarrow as pa
 
@@ -23,6 +24,7 @@ class EmbedImages:
 
     def __init__(self, store: Store, encoder: str) -> None:
         self.store, self.encoder = store, encoder
+        cv2.setNumThreads(1)  # Other workers have the other cores.
 
     @cached_property
     def embed(self) -> Callable[[Sequence[np.ndarray]], np.ndarray]:

@@ -42,9 +42,9 @@ class Whitening:
         return whitened
 
 
-def _index(base: np.ndarray, exact: bool) -> faiss.Index:
+def _index(base: np.ndarray, exact: bool, gpus: bool) -> faiss.Index:
     cells = max(1, min(len(base) // CELL_SIZE, int(4 * len(base) ** 0.5)))
-    if on_gpu := faiss.get_num_gpus() > 0:
+    if on_gpu := gpus and faiss.get_num_gpus() > 0:
         layout = "Flat"  # A GPU compares a shard with every query sooner than a CPU searches an index.
     else:
         layout = "Flat" if exact else f"IVF{cells},PQ{DIMENSIONS // 2}x4fs,RFlat"
@@ -65,7 +65,9 @@ def is_small(base: int, queries: int) -> bool:
     return base * queries <= MAX_EXACT_COMPARISONS or min(base, queries) < MIN_INDEXED
 
 
-def nearest(base: np.ndarray, queries: np.ndarray, count: int, exact: bool = True) -> tuple[np.ndarray, np.ndarray]:
+def nearest(
+    base: np.ndarray, queries: np.ndarray, count: int, exact: bool = True, gpus: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
     """Cosines and rows of each query's nearest vectors, best first. Where there are too few, the row is -1."""
-    likeness, rows = _index(base, exact).search(queries, count)
+    likeness, rows = _index(base, exact, gpus).search(queries, count)
     return np.where(rows >= 0, likeness, -1), rows

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pyarrow as pa
 
@@ -73,5 +74,6 @@ class Reader:
 
 def verify(store: Store, images: np.ndarray, matches: np.ndarray, likeness: np.ndarray) -> np.ndarray:
     """The similarity of each pair, on aligned pixels."""
+    cv2.setNumThreads(1)  # Other workers have the other cores.
     picture, pairs = store.reader().picture, zip(images.tolist(), matches.tolist(), likeness.tolist(), strict=True)
     return np.array([compare(picture(a), picture(b), cosine).similarity for a, b, cosine in pairs])

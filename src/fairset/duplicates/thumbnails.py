@@ -30,7 +30,10 @@ def thumbnail(image: Image.Image) -> np.ndarray:
     """RGB pixels."""
     scale = min((PIXELS / (image.width * image.height)) ** 0.5, MAX_SIDE / max(image.size), 1)
     size = max(8, round(image.width * scale)), max(8, round(image.height * scale))
-    pixels = np.asarray(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2))
+    if scale < 0.6:
+        pixels = np.asarray(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2))
+    else:  # Several times as fast, and so small a step needs no smoothing.
+        pixels = cv2.resize(np.asarray(image), size)
     return pixels if is_tiny(pixels) else without_border(pixels)
 
 

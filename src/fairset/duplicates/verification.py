@@ -29,6 +29,8 @@ BLANK_SPREAD = 1
 UNCORRELATED = 0.2
 # A tiny picture has few pixels to go by, so its embedding has a say too.
 TINY_EMBEDDING_WEIGHT = 1 / 3
+# But only so much of one: in a set full of copies, whitening drives even their embeddings apart.
+MAX_EMBEDDING_VETO = 0.12
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,10 @@ def _aligned(a: Picture, b: Picture, likeness: float) -> Comparison | None:
         return None
     if tiny:
         x, y = (edges(grey, inside, 0.6, 1.6) for grey in (ours, warp(theirs, working, ours.shape)))
-        similarity = (1 - TINY_EMBEDDING_WEIGHT) * float((x * y)[inside].mean()) + TINY_EMBEDDING_WEIGHT * likeness
+        correlation = float((x * y)[inside].mean())
+        similarity = max(
+            correlation + TINY_EMBEDDING_WEIGHT * (likeness - correlation), correlation - MAX_EMBEDDING_VETO
+        )
     else:
         aligned = warp(_resized(b.pixels, scale / zoom), working, ours.shape)
         correlation, changed = agreement(_resized(a.pixels, scale), aligned, inside)

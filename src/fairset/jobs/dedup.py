@@ -36,7 +36,7 @@ from fairset.web.dedup_report import write_dedup_report
 
 IMAGES_PER_SHARD = 256
 # Beyond the likely pairs, less likely ones are compared up to this many pairs of photos in all.
-ALLOWANCE = 3000
+ALLOWANCE = 2000
 MAX_CNN_IMAGES = 100_000
 
 

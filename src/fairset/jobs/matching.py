@@ -21,6 +21,8 @@ from fairset.jobs import stages
 from fairset.jobs.progress import Reporter
 
 SHARD_VECTORS = 1_000_000
+# A search this small is over before a worker has started.
+MAX_LOCAL_COMPARISONS = 250_000_000
 PAIRS_PER_TASK = 200
 # A tiny pair is compared in this share of the time that two photos take.
 TINY_COST = 1 / 8
@@ -29,6 +31,8 @@ MAX_MERGING_PASSES = 6
 
 def nearest(base: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """`search.nearest`, with the base cut into shards and the queries spread over the cluster's nodes or GPUs."""
+    if len(base) * len(queries) <= MAX_LOCAL_COMPARISONS:
+        return search.nearest(base, queries, count, gpus=False)
     pool, exact = stages.Pool.of_nodes(), search.is_small(len(base), len(queries))
     shards = np.array_split(base, math.ceil(len(base) / SHARD_VECTORS))
     blocks = np.array_split(queries, 1 if exact else math.ceil(pool.workers / len(shards)))
