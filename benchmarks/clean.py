@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=["hardhat", "road"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--share", type=float, default=0.2, help="of the images that get an error")
-    parser.add_argument("--no-timing", action="store_true", help="leave out the RetinaNet pass")
+    parser.add_argument("--retinanet-share", type=float, default=1, help="of the images to time it on; 0 for none")
     arguments = parser.parse_args()
     out, peer = arguments.out, throwaway_python(arguments.out / "cleanlab", "cleanlab", "pyarrow", "matplotlib", "tqdm")
     report_machine()
@@ -37,17 +37,18 @@ def main() -> None:
         for seed in arguments.seeds:
             planted, run, rival = (out / f"{name}-{seed}" / part for part in ("planted", "run", "objectlab"))
             tool(arguments, "plant_errors.py", labels, planted, "--seed", seed, "--share", arguments.share)
-            cost = timed(
-                [*FAIRSET, "clean", planted / "labels.json", "--images", images, "--out", run, "--quiet"], out / "cache"
-            )
-            if name == arguments.sets[0] and seed == arguments.seeds[0] and not arguments.no_timing:
-                baseline = retinanet_seconds(
-                    [images / image["file_name"] for image in json.loads(labels.read_bytes())["images"]]
-                )
-                report(
-                    f"{name}, cold cache",
-                    cost | {"retinanet_seconds": round(baseline), "ratio": round(cost["seconds"] / baseline, 2)},
-                )
+            files = [images / image["file_name"] for image in json.loads(labels.read_bytes())["images"]]
+            is_timed = arguments.retinanet_share and (name, seed) == (arguments.sets[0], arguments.seeds[0])
+            half = files[: int(len(files) * arguments.retinanet_share / 2)]
+            before = (
+                retinanet_seconds(half) if is_timed else 0
+            )  # Half before and half after, in case the machine drifts.
+            line = [*FAIRSET, "clean", planted / "labels.json", "--images", images, "--out", run, "--quiet"]
+            cost = timed(line, out / "cache")
+            if is_timed:
+                baseline = (before + retinanet_seconds(files[-len(half) :])) * len(files) / (2 * len(half))
+                ratio = {"retinanet_seconds": round(baseline), "ratio": round(cost["seconds"] / baseline, 2)}
+                report(f"{name}, cold cache", cost | ratio)
             subprocess.run(
                 [peer, Path(__file__).with_name("objectlab.py"), planted / "labels.json", run, rival], check=True
             )

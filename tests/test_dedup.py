@@ -126,7 +126,7 @@ def parquet(path, images):
     """As Hugging Face writes it, with class numbers and their names in the metadata."""
     features = {"info": {"features": {"label": {"names": ["even", "odd"], "_type": "ClassLabel"}}}}
     table = pa.table({
-        "img": [{"bytes": encoded(photo(seed, (32, 32)), "PNG"), "path": f"{name}.png"} for name, seed in images.items()],
+        "img": [{"bytes": encoded(photo(seed, (32, 32)), "PNG"), "path": f"{n}.png"} for n, seed in images.items()],
         "label": [seed % 2 for seed in images.values()],
         "note": list(images),
     })  # fmt: skip

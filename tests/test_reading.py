@@ -5,6 +5,8 @@ import pytest
 from helpers import boxes, coco, kitti, problems, read, voc
 
 from fairset import InputError
+from fairset.data.collections import read_images
+from fairset.data.source import Source
 
 SIZE = (100, 50)
 CAR = ("car", 10, 10, 30, 40)
@@ -237,3 +239,9 @@ def test_too_many_boxes_skip_the_image(write):
 def test_what_cannot_be_read_is_refused_with_a_remedy(write, files, message):
     with pytest.raises(InputError, match=message):
         read(write(files))
+
+
+def test_a_folder_of_images_with_sidecar_files_is_no_detection_set(write):
+    files = {"cat/a.jpg": SIZE, "dog/b.jpg": SIZE, "cat/a.txt": "2 cats on a sofa by night", "dog/b.xml": "<metadata/>"}
+    dataset = read_images(Source(write(files)))
+    assert (dataset.format, dataset.column("category").tolist()) == ("folder", ["cat", "dog"])

@@ -113,9 +113,7 @@ def show_dedup(summary: dict[str, Any], run: Path) -> None:
             say(f"  {scene['name']}: {counts(scene['splits'])}")
         say(f"A split that keeps each whole has {counts(summary['new_split'])}. --resplit writes it.")
     if fair := summary["fair_test"]:
-        say(
-            f"The fair test set has {fair['images']:,} images: {fair['removed']:,} removed, {fair['replaced']:,} replaced."
-        )
+        say(f"Fair test set: {fair['images']:,} images; {fair['removed']:,} removed, {fair['replaced']:,} replaced.")
         if fair["pool_ran_out"]:
             say(f"The pool ran out, and these were not replaced: {counts(fair['pool_ran_out'])}.", "yellow")
     show_not_carried(summary["resplit_not_carried"] or (fair and fair["not_carried"]))
@@ -154,3 +152,22 @@ def show_evaluation(evaluation: dict[str, Any]) -> None:
     ]
     table(["Model", *figures.values(), "Rank"], rows)
     say(f"The ranking {'changed' if evaluation['ranking_changed'] else 'did not change'}.", "bold")
+
+
+def show_validation(summary: dict[str, Any], run: Path) -> None:
+    say(f"Accepted {summary['accepted']:,} of {summary['images']:,} images.", "bold")
+    if summary.get("shortfall"):
+        say(f"That is {summary['shortfall']:,} too few, and --max-attempts is spent.", "bold red")
+    for reason, count in summary["rejected"].items():
+        say(f"  Rejected {count:,}: {reason}")
+    for check in summary["checks"]:
+        rule = f" (needs: {check['rule']})" if check["status"] == "failed" else ""
+        say(f"{check['status']:<14}{check['name']}: {check['result']}{rule}", "red" if rule else None)
+    if summary["release"] == "withheld":
+        say("Nothing was released, because a check failed.", "bold red")
+    elif summary["release"] == "waiting":
+        say(
+            "No faces could be compared, so the release waits for --no-one-to-protect, if you can state that.", "yellow"
+        )
+    show_problems(summary["problems"], "in summary.json")
+    show_paths(run, {"Evidence": "report.html", "To share": "release", "Every image": "images.parquet"})

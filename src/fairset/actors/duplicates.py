@@ -20,7 +20,7 @@ BLANK = Glimpse("", (0, 0), np.zeros((8, 8, 3), np.uint8))
 
 
 class EmbedImages:
-    """Reads each image once, and stores its thumbnail. A shard that is stored already is not read again."""
+    """Reads each image, or its `box`, once and stores its thumbnail. A stored shard is not read again."""
 
     def __init__(self, store: Store, encoder: str) -> None:
         self.store, self.encoder = store, encoder
@@ -33,10 +33,11 @@ class EmbedImages:
         return load_embedder(self.encoder).embed
 
     def _read(self, batch: pa.Table) -> pa.Table:
-        glimpses, errors = [], []
-        for image in batch.select(["path", "position"]).to_pylist():
+        glimpses, errors = [], list[str | None]()
+        for image in batch.to_pylist():
             try:
-                glimpses.append(Glimpse.of(image_bytes(image["path"], image["position"])))
+                content = image_bytes(image["path"], image["position"])
+                glimpses.append(Glimpse.of_region(content, image["box"]) if "box" in image else Glimpse.of(content))
                 errors.append(None)
             except UnreadableImage as error:
                 glimpses.append(BLANK)

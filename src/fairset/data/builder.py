@@ -182,7 +182,7 @@ class Builder:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The boxes upright with their corners in order, and which of them to keep."""
 
-        def report(rows: np.ndarray, kind: str, cause: str, skipped: bool) -> None:
+        def report(rows: Any, kind: str, cause: str, skipped: bool) -> None:
             for row in np.flatnonzero(rows):
                 entry = self.entries[image[row]]
                 entry.doubtful |= kind == "malformed label"

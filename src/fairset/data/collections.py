@@ -109,6 +109,14 @@ def read_images(source: Source) -> Dataset:
     raise InputError(f"{source.path} holds no images. Give a folder of images, a Parquet file or a detection data set.")
 
 
+def require_images(*datasets: Dataset) -> None:
+    for dataset in datasets:
+        if not dataset.present.any():
+            raise InputError(
+                f"No image of {dataset.source.path} was found and readable. Name their folder with --images."
+            )
+
+
 @functools.lru_cache(1)
 def _row_group(path: str, _modified: int, group: int) -> pa.ChunkedArray:
     file = pq.ParquetFile(path)

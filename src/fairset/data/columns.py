@@ -5,10 +5,16 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from fairset.data.boxes import Rows
 
 R = TypeVar("R", bound=Rows)
+
+
+def only(rows: np.ndarray, values: ArrayLike) -> np.ndarray:
+    """The values at `rows`, and None elsewhere."""
+    return np.where(rows, np.asarray(values, object), np.array(None))
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:

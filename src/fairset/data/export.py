@@ -35,12 +35,17 @@ def new_folder(out: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def fill(folder: Path, files: Files) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
 def write_files(out: Path, files: Files, copies: dict[str, str | Path], link: bool = False) -> None:
     with new_folder(out) as folder:
-        for parent in {(folder / name).parent for name in (*files, *copies)}:
+        fill(folder, files)
+        for parent in {(folder / name).parent for name in copies}:
             parent.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
         for name in copies.keys() - files.keys():
             # Label files are always copies: an editor would write through a link, into the input.
             if link and isinstance(copies[name], str):

@@ -8,16 +8,21 @@ from fairset.data.boxes import Boxes, Rows
 
 
 @dataclass(frozen=True)
-class Detections(Boxes):
-    """The output of any detector. A box that may be one of several classes has a row for each."""
-
+class Predictions(Boxes):
     score: np.ndarray
-    voter: np.ndarray  # Which of the image's detectors found it.
 
-    @classmethod
-    def empty(cls) -> "Detections":
-        none = np.zeros(0, np.int64)
-        return cls(none, np.zeros((0, 4), np.float32), none, np.zeros(0, np.float32), none)
+    @staticmethod
+    def empty() -> "Predictions":
+        return Predictions(
+            np.zeros(0, np.int64), np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, np.float32)
+        )
+
+
+@dataclass(frozen=True)
+class Detections(Predictions):
+    """The output of an image's detectors. A box that may be one of several classes has a row for each."""
+
+    voter: np.ndarray
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """The one table that every format is read into: a row per image."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from fairset.data.boxes import Boxes
+from fairset.data.boxes import Boxes, clip
 from fairset.data.source import Source
 
 EDGES = ("x1", "y1", "x2", "y2")
@@ -43,6 +43,16 @@ class Labels(Boxes):
     position: np.ndarray
     ignore: np.ndarray
     outlined: np.ndarray
+
+    @classmethod
+    def plain(cls, boxes: Boxes) -> "Labels":
+        no = np.zeros(len(boxes), bool)
+        return cls(boxes.image, boxes.xyxy, boxes.label, np.arange(len(boxes)), no, no)
+
+    def in_classes(self, own: list[str], other: list[str]) -> "Labels":
+        """The labels whose class the other list has too, numbered as there."""
+        label = np.array([other.index(name) if name in other else -1 for name in own], int)[self.label]
+        return replace(self, label=label)[label >= 0]
 
 
 @dataclass(frozen=True)
@@ -90,6 +100,10 @@ class Dataset:
         columns = {name: flat.field(name).to_numpy(False) for name in ("label", "position", "ignore", "outlined")}
         image = np.repeat(np.arange(len(self)), nested.value_lengths().to_numpy())
         return Labels(image=image, xyxy=np.stack([flat.field(edge).to_numpy() for edge in EDGES], 1), **columns)
+
+    def visible_labels(self) -> Labels:
+        """Cut to their images, as models take them."""
+        return replace(self.labels, xyxy=clip(self.labels.xyxy, self.sizes[self.labels.image]).astype(np.float32))
 
     @cached_property
     def label_ids(self) -> pa.Array:

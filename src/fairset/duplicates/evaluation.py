@@ -45,7 +45,7 @@ def _row(kept: np.ndarray, removed: np.ndarray, added: np.ndarray) -> dict[str, 
 
 def compare_models(wrong: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> dict[str, Any]:
     """`wrong` says for each model where it errs: on the test images that were kept, removed and added."""
-    rows = [{"model": name} | _row(*parts) for name, parts in wrong.items()]
+    rows: list[dict[str, Any]] = [{"model": name} | _row(*parts) for name, parts in wrong.items()]
     for name in ("old", "fair"):
         for row, rank in zip(rows, rankdata([row[f"{name}_error"]["value"] for row in rows], "min"), strict=True):
             row[f"{name}_rank"] = int(rank)

@@ -151,7 +151,7 @@ class DuplicateIndex:
             self._keys = np.concatenate([self._keys, keys])
             if len(self._keys) != len(self):
                 present = np.isin(self._keys, [key for (key,) in self._database.execute("SELECT key FROM images")])
-                self._vectors.remove_ids(self._keys[~present])
+                self._vectors.remove_ids(faiss.IDSelectorBatch(self._keys[~present]))
                 self._keys = self._keys[present]
 
     def query(self, image: bytes) -> list[Match]:
@@ -184,4 +184,4 @@ def write_index(
         (id, split, *entry, vector) for id, split, entry, vector in zip(ids, splits, stored, vectors, strict=True)
     )
     with DuplicateIndex(folder, encoder) as index:
-        index.add_embedded(entries, encoder)  # type: ignore[arg-type]
+        index.add_embedded(entries, encoder)

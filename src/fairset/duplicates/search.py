@@ -48,13 +48,13 @@ def _index(base: np.ndarray, exact: bool, gpus: bool) -> faiss.Index:
         layout = "Flat"  # A GPU compares a shard with every query sooner than a CPU searches an index.
     else:
         layout = "Flat" if exact else f"IVF{cells},PQ{DIMENSIONS // 2}x4fs,RFlat"
-    index = faiss.index_factory(DIMENSIONS, layout, faiss.METRIC_INNER_PRODUCT)
+    index = faiss.index_factory(base.shape[1], layout, faiss.METRIC_INNER_PRODUCT)
     if on_gpu:
         index = faiss.index_cpu_to_all_gpus(index)
     elif not exact:
         clustered = faiss.extract_index_ivf(index)
         clustered.nprobe, clustered.cp.niter, clustered.cp.min_points_per_centroid = PROBES, 8, 1
-        faiss.downcast_index(index).k_factor = RESCORED
+        faiss.ParameterSpace().set_index_parameter(index, "k_factor_rf", RESCORED)
         index.train(base[:: max(1, len(base) // (TRAINING_PER_CELL * cells))])
     index.add(base)
     return index

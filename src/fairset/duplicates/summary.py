@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fairset.data.columns import only
 from fairset.duplicates.findings import POOL, Collection, Findings
 from fairset.duplicates.verification import GRADES, SIMILAR
 
@@ -46,7 +47,7 @@ def _image_grades(findings: Findings) -> np.ndarray:
     """For a removed image, the grade of its closest copy. The others have none."""
     grade, copies = np.full(len(findings.keeper), len(GRADES)), findings.pairs[findings.flagged]
     np.minimum.at(grade, copies.links, copies.grade[:, None])
-    return np.where(findings.removed, np.array([*GRADES, None], object)[grade], None)
+    return only(findings.removed, np.array([*GRADES, None], object)[grade])
 
 
 def image_table(

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from fairset.data import export
-from fairset.data.boxes import Boxes, clip
+from fairset.data.boxes import Boxes
 from fairset.data.columns import pack, to_arrow, unpack
 from fairset.data.formats import read_dataset
+from fairset.data.opinions import Predictions
 from fairset.data.predictions import read_predictions
 from fairset.data.schema import Dataset, Labels, Problem
 from fairset.duplicates.groups import components, links_between_equal, named_groups, split_groups
@@ -23,7 +24,6 @@ from fairset.jobs.settings import CleanSettings
 from fairset.jobs.voters import FoldHeads, GivenPredictions, Lesson, Voters
 from fairset.labels import policy, setup, tables, verdict
 from fairset.labels.cases import Cases
-from fairset.labels.ensemble import Predictions
 from fairset.labels.model import CleaningModel
 from fairset.labels.planting import plant
 from fairset.labels.rounds import Round, Rules, lessons, play_round, reason_to_stop
@@ -46,8 +46,7 @@ class Subject:
 
     @classmethod
     def of(cls, dataset: Dataset, judged: np.ndarray) -> "Subject":
-        every = dataset.labels
-        every = replace(every, xyxy=clip(every.xyxy, dataset.sizes[every.image]).astype(np.float32))
+        every = dataset.visible_labels()
         own = judged[every.image] & ~every.ignore
         return cls(dataset, judged, every[own], dataset.label_ids.filter(own), every[every.ignore])
 
@@ -73,8 +72,11 @@ def _rounds(
 ) -> tuple[list[Round], str, np.ndarray, Predictions]:
     """The rounds, why they ended, how much of each class the detectors find, and their last predictions."""
     dataset, labels, rows = subject.dataset, subject.labels, np.flatnonzero(subject.judged)
-    sound = subject.judged & ~dataset.column("doubtful")
-    rules = Rules(settings.policy, settings.max_drop, subject.judged, sound & ~_protected(dataset, settings))
+    sound = setup.learnable(subject.judged, doubtful := dataset.column("doubtful"))
+    setup.require_separate(fold, np.isin(np.arange(len(dataset)), labels.image))
+    rules = Rules(
+        settings.policy, settings.max_drop, subject.judged, sound & ~doubtful & ~_protected(dataset, settings)
+    )
     common = setup.common_classes(labels, len(dataset.classes))
     rng = np.random.default_rng(settings.seed)
     planted = plant(labels, common[labels.label] & sound[labels.image], dataset.sizes, PLANTED_PER_KIND, rng)

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from fairset.actors.duplicates import EmbedAgain, EmbedImages, train_cnn
 from fairset.data import export
-from fairset.data.collections import read_images
-from fairset.data.columns import to_numpy
+from fairset.data.collections import read_images, require_images
+from fairset.data.columns import only, to_numpy
 from fairset.data.formats import FORMATS
 from fairset.data.selection import adopt, write_selection
 from fairset.data.source import Source
@@ -42,17 +42,12 @@ MAX_CNN_IMAGES = 100_000
 
 def _read(settings: DedupSettings) -> Collection:
     main = read_images(settings.source())
-    test = settings.test and read_images(
-        Source(settings.test, settings.test_images or settings.images, settings.encoding)
-    )
-    pool = settings.replace_from and read_images(Source(settings.replace_from, encoding=settings.encoding))
+    test_images = settings.test_images or settings.images
+    test = read_images(Source(settings.test, test_images, settings.encoding)) if settings.test else None
+    pool = read_images(Source(settings.replace_from, None, settings.encoding)) if settings.replace_from else None
     collection = Collection(main, test, pool)
     export.refuse_inside(settings.out, *(dataset.source for dataset in collection.datasets))
-    for dataset in collection.datasets:
-        if not dataset.present.any():
-            raise InputError(
-                f"No image of {dataset.source.path} was found and readable. Name their folder with --images."
-            )
+    require_images(*collection.datasets)
     if pool and "test" not in collection.split:
         raise InputError("--replace-from needs a test set. Give one with --test, or a data set with a test split.")
     if pool and (pool.format in FORMATS) != ((test or main).format in FORMATS):
@@ -138,7 +133,7 @@ def _fair_test(
         "image": collection.names[removed],
         "label": collection.category[removed],
         "replacement": names,
-        "pool_image": np.where(chosen >= 0, collection.names[chosen], None),
+        "pool_image": only(chosen >= 0, collection.names[chosen]),
     }
     run.write_table("replacements", pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()}))
     kept = is_test & ~findings.removed[rows]
@@ -200,9 +195,7 @@ def _run(
 def dedup(settings: DedupSettings) -> dict[str, Any]:
     """Runs the job, or resumes it, and returns its summary."""
     started, reporter, collection = time.monotonic(), Reporter(settings.quiet), _read(settings)
-    named = np.where(
-        collection.stage != POOL, np.array(named_groups(collection.names.tolist(), settings.group_by), object), None
-    )
+    named = only(collection.stage != POOL, np.array(named_groups(collection.names.tolist(), settings.group_by), object))
     with open_run("dedup", settings, fingerprint(collection.datasets)) as run:
         if not (summary := run.summary):
             with connected(settings.address):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from fairset.data.answers import read_answers
 from fairset.data.files import Finder, folded
+from fairset.data.sheets import read_sheet
 from fairset.duplicates.evaluation import compare_models
 from fairset.errors import InputError
 from fairset.jobs.run_folder import RUN_FORMAT, finished_run
@@ -18,9 +18,9 @@ from fairset.jobs.settings import EvaluateSettings
 def _wrong(file: Path, encoding: str, truth: dict[str, str], classes: set[str]) -> np.ndarray:
     """For each image of `truth`, whether the file's model errs on it."""
     finder, answers = Finder(file.parent, list(truth)), dict[str, str]()
-    for name, answer in read_answers(file, encoding).items():
-        if (image := name if name in truth else finder.find(name)) and (image == name or image not in answers):
-            answers[image] = answer
+    for name, answer in read_sheet(file, ("image", "prediction"), encoding):
+        if (image := name if name in truth else finder.find(name)) and answers.setdefault(image, answer) != answer:
+            raise InputError(f"{file.name} has two predictions for {image}: {answers[image]} and {answer}.")
     if absent := [image for image in truth if image not in answers]:
         raise InputError(
             f"{file.name} has no prediction for {len(absent)} images, such as {absent[0]}. "

@@ -10,7 +10,7 @@ import pyarrow as pa
 import ray
 
 from fairset.data.boxes import same_image_pairs
-from fairset.data.columns import to_numpy
+from fairset.data.columns import only, to_numpy
 from fairset.data.schema import Problem
 from fairset.duplicates import search
 from fairset.duplicates.groups import components, first_of_each, links_between_equal
@@ -29,11 +29,11 @@ TINY_COST = 1 / 8
 MAX_MERGING_PASSES = 6
 
 
-def nearest(base: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def nearest(base: np.ndarray, queries: np.ndarray, count: int, exact: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """`search.nearest`, with the base cut into shards and the queries spread over the cluster's nodes or GPUs."""
     if len(base) * len(queries) <= MAX_LOCAL_COMPARISONS:
         return search.nearest(base, queries, count, gpus=False)
-    pool, exact = stages.Pool.of_nodes(), search.is_small(len(base), len(queries))
+    pool, exact = stages.Pool.of_nodes(), exact or search.is_small(len(base), len(queries))
     shards = np.array_split(base, math.ceil(len(base) / SHARD_VECTORS))
     blocks = np.array_split(queries, 1 if exact else math.ceil(pool.workers / len(shards)))
     stored = [ray.put(block) for block in blocks]
@@ -129,7 +129,7 @@ class Matcher:
         """
         rows = np.arange(len(stage))
         members = self.usable & (stage >= 0)
-        twins = links_between_equal(np.where(members, stage.astype(str).astype(object) + self.digest.astype(str), None))
+        twins = links_between_equal(only(members, stage.astype(str).astype(object) + self.digest.astype(str)))
         distinct = np.isin(rows, twins[:, 1])
         twins = twins[twins[:, 0] != twins[:, 1]]
         with self.reporter.stage("Searching", int(members.sum())) as advance:
@@ -170,10 +170,8 @@ class Matcher:
         return pairs
 
     def _search_stages(self, stage: np.ndarray, queries: np.ndarray, base: np.ndarray) -> Candidates:
-        stages_present = np.unique(stage[base]).tolist() or [0]
-        return Candidates.concat([
-            self.candidates(np.flatnonzero(queries & (stage == later)), np.flatnonzero(base & (stage == earlier)), later != earlier)
-            for later in stages_present
-            for earlier in stages_present
-            if earlier <= later
-        ])  # fmt: skip
+        present = np.unique(stage[base]).tolist() or [0]
+        ours, theirs = ({n: np.flatnonzero(rows & (stage == n)) for n in present} for rows in (queries, base))
+        return Candidates.concat(
+            [self.candidates(ours[a], theirs[b], a != b) for a in present for b in present if b <= a]
+        )

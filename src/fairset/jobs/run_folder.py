@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,19 +20,22 @@ from fairset.jobs.settings import JobSettings
 
 RUN_FORMAT = 1
 LOCK = ".lock"
+TEXT_SUFFIXES = (".json", ".txt", ".xml", ".yaml", ".yml", ".csv")
 
 
 def fingerprint(datasets: Iterable[Dataset], others: Iterable[Path] = ()) -> str:
-    """Changes when any input does: label files by their content, images by their size and time."""
+    """Changes when any input does: label files by their content, images and the rest by their size and time."""
     digest = hashlib.sha256()
-    texts = [file for path in others for file in ([path / name for name in walk(path)] if path.is_dir() else [path])]
+    files = [file for path in others for file in ([path / name for name in walk(path)] if path.is_dir() else [path])]
     for dataset in datasets:
-        texts += [dataset.source.root / file for file in dataset.files]
-        for path in dict.fromkeys(filter(None, dataset.column("path"))):
-            digest.update(f"{path} {(status := os.stat(path)).st_size} {status.st_mtime_ns}".encode())  # noqa: PTH116
-    for file in texts:
-        with file.open("rb") as stream:
-            digest.update(bytes(file) + hashlib.file_digest(stream, "sha256").digest())
+        files += [dataset.source.root / file for file in dataset.files]
+        files += map(Path, dict.fromkeys(filter(None, dataset.column("path"))))
+    for file in files:
+        if file.suffix.lower() in TEXT_SUFFIXES:
+            with file.open("rb") as stream:
+                digest.update(bytes(file) + hashlib.file_digest(stream, "sha256").digest())
+        else:
+            digest.update(bytes(file) + f"{(status := file.stat()).st_size} {status.st_mtime_ns}".encode())
     return digest.hexdigest()
 
 
@@ -59,11 +61,13 @@ class RunFolder:
         )
 
     def write_table(self, name: str, table: pa.Table) -> None:
-        pq.write_table(table, self.path / f"{name}.parquet")
+        pq.write_table(table, partial := self.path / f".{name}")
+        partial.replace(self.path / f"{name}.parquet")
 
-    def finish(self, summary: dict[str, Any]) -> None:
+    def finish(self, summary: dict[str, Any], keep_work: bool = False) -> None:
         self.write_json("summary.json", summary)
-        shutil.rmtree(self.work, ignore_errors=True)
+        if not keep_work:
+            shutil.rmtree(self.work, ignore_errors=True)
 
 
 def _refuse_other_use(path: Path, header: dict[str, Any]) -> None:
@@ -109,7 +113,8 @@ def open_run(command: str, settings: JobSettings, inputs: str) -> Iterator[RunFo
         try:
             yield run
         except InputError:
-            if is_new:  # The user will change the input and try again, so a refusal must not claim the folder.
+            # The user will change the input and try again, so an early refusal must not claim the folder.
+            if is_new and {file.name for file in run.path.iterdir()} <= {LOCK, "run.json", "work"}:
                 shutil.rmtree(run.work, ignore_errors=True)
                 (run.path / "run.json").unlink()
             raise

@@ -110,7 +110,7 @@ class FoldHeads(Voters):
     def survey(self, judged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, rng = np.flatnonzero(judged), np.random.default_rng(self.settings.seed)
         self.sample = setup.training_sample(
-            self.labels, judged & ~self.dataset.column("doubtful"), self.cache.pixels, rng
+            self.labels, setup.learnable(judged, self.dataset.column("doubtful")), self.cache.pixels, rng
         )
         images = self.dataset.table.select(["path", "position"]).take(rows)
         images = images.append_column("row", pa.array(rows)).append_column("sampled", pa.array(self.sample[rows]))

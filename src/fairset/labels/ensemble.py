@@ -5,15 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairset.data.boxes import Boxes, best_by, iou, max_by, same_image_pairs
-from fairset.data.opinions import Detections
+from fairset.data.opinions import Detections, Predictions
 
 SAME_OBJECT_IOU = 0.5
 MIN_SCORE = 0.04
-
-
-@dataclass(frozen=True)
-class Predictions(Boxes):
-    score: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -25,6 +20,9 @@ class Objects(Boxes):
     @property
     def score(self) -> np.ndarray:
         return self.votes.mean(1)
+
+    def predictions(self) -> Predictions:
+        return Predictions(self.image, self.xyxy, self.label, self.score)
 
 
 def _leaders(found: Detections) -> np.ndarray:

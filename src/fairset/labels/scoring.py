@@ -9,7 +9,7 @@ from fairset.data.boxes import Boxes
 from fairset.data.columns import pack, to_numpy, unpack
 from fairset.data.opinions import Detections, Looks
 from fairset.labels.cases import gather_cases
-from fairset.labels.ensemble import Predictions, merge
+from fairset.labels.ensemble import merge
 from fairset.labels.planting import Planted
 
 
@@ -22,6 +22,5 @@ def score_batch(batch: pa.Table, box_weights: np.ndarray, classes: int) -> pa.Ta
         looks = unpack(Looks, batch["looks"])[np.argsort(stored_order)]
     on_labels, on_objects = gather_cases(labels, planted, objects, looks, to_numpy(batch["size"]))
     on_labels = replace(on_labels, source=on_labels.source - np.searchsorted(labels.image, on_labels.image))
-    predictions = Predictions(objects.image, objects.xyxy, objects.label, objects.score)
-    packed = {"on_labels": on_labels, "on_objects": on_objects, "predictions": predictions}
+    packed = {"on_labels": on_labels, "on_objects": on_objects, "predictions": objects.predictions()}
     return pa.table({"row": batch["row"]} | {name: pack(rows, rows.image, len(batch)) for name, rows in packed.items()})

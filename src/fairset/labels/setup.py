@@ -49,6 +49,11 @@ def input_side(labels: Boxes, sizes: np.ndarray, classes: int) -> int:
     return max(4, round(chosen / SIDE_STEP)) * SIDE_STEP
 
 
+def learnable(judged: np.ndarray, doubtful: np.ndarray) -> np.ndarray:
+    """The images to learn from. Where most are in doubt, as rotated phone photos are, they will have to do."""
+    return judged & ~doubtful if doubtful[judged].mean() < 0.5 else judged
+
+
 def training_sample(labels: Boxes, eligible: np.ndarray, pixels: int, rng: np.random.Generator) -> np.ndarray:
     """Which images to train on: all that fit, and else a draw that favours those with a rare class."""
     room = min(MAX_SAMPLE_IMAGES, MAX_SAMPLE_PIXELS // pixels)

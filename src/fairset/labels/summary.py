@@ -13,7 +13,7 @@ from fairset.labels.kinds import KINDS, WRONG_CLASS
 from fairset.labels.rounds import Round
 from fairset.labels.setup import common_classes
 
-MAX_CONFUSIONS = 20
+MAX_CONFUSIONS = 12
 
 
 def _tally(result: Round, rows: np.ndarray) -> dict[str, Any]:

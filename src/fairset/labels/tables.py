@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from fairset.data.boxes import Boxes, centre
+from fairset.data.opinions import Predictions
 from fairset.data.schema import EDGES, Dataset, Labels
 from fairset.labels import policy
-from fairset.labels.ensemble import Predictions
 from fairset.labels.kinds import KINDS, MISSING, SPURIOUS
 from fairset.labels.rounds import Round
 from fairset.labels.verdict import Issues

@@ -19,22 +19,25 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
-def weights_folder(name: str, *more_files: str) -> Path:
-    """A local folder, or a model on Hugging Face. The hub is asked only if its cache lacks the model."""
-    if Path(name).is_dir():
-        return Path(name)
+def model_file(model: str, file: str) -> Path:
+    """A file of a model in a local folder or on Hugging Face. The hub is asked only if its cache lacks the file."""
+    if Path(model).is_dir():
+        if not Path(model, file).is_file():
+            raise InputError(f"{model} has no {file}. Give a model's folder, with safetensors weights.")
+        return Path(model, file)
     try:
-        cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in (*MODEL_FILES, *more_files)]
-        if all(isinstance(file, str) for file in cached):
-            return Path(str(cached[0])).parent
         disable_progress_bars()
-        fetched = [huggingface_hub.hf_hub_download(name, file) for file in (*MODEL_FILES, *more_files)]
+        cached = huggingface_hub.try_to_load_from_cache(model, file)
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(model, file))
     except Exception as error:  # The hub's client raises errors of many unrelated kinds.
         raise InputError(
-            f"The weights of {name} could not be fetched ({type(error).__name__}). Check the name and the connection "
-            f"to huggingface.co, or run `hf download {name}` elsewhere and point HF_HOME at a copy of that cache."
+            f"The weights of {model} could not be fetched ({type(error).__name__}). Check the name and the connection "
+            f"to huggingface.co, or run `hf download {model}` elsewhere and point HF_HOME at a copy of that cache."
         ) from None
-    return Path(fetched[0]).parent
+
+
+def weights_folder(model: str, *more_files: str) -> Path:
+    return [model_file(model, file) for file in (*more_files, *MODEL_FILES)][-1].parent
 
 
 def frozen(model: nn.Module) -> nn.Module:

@@ -3,31 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from PIL import Image
 
-from fairset.duplicates.alignment import stretch, warp
-from fairset.duplicates.store import Reader, Store
+from fairset.duplicates.store import Store
 from fairset.duplicates.summary import HISTOGRAM_EDGES
-from fairset.duplicates.verification import FLOORS, GRADES, compare
-from fairset.web.pages import data_uri, write_report
+from fairset.duplicates.verification import FLOORS, GRADES
+from fairset.web.pages import pair_views, write_report
 
 PAIRS_PER_SECTION = 15
-DIFFERENCE_GAIN = 3
-
-
-def _shown(pair: dict[str, Any], reader: Reader) -> dict[str, Any]:
-    a, b = reader.picture(pair["row"]), reader.picture(pair["match_row"])
-    placement = compare(a, b, pair["embedding_similarity"]).placement
-    placement = stretch(a.shape, b.shape) if placement is None else placement
-    inside = warp(np.ones_like(b.grey), placement, a.shape, cv2.BORDER_CONSTANT) > 0.99
-    difference = cv2.convertScaleAbs(cv2.absdiff(a.pixels, warp(b.pixels, placement, a.shape)), alpha=DIFFERENCE_GAIN)
-    difference[~inside] = 90
-    return pair | {"views": [data_uri(Image.fromarray(pixels)) for pixels in (a.pixels, b.pixels, difference)]}
 
 
 def _spread(pairs: pa.Table) -> list[dict[str, Any]]:
@@ -44,6 +30,12 @@ def write_dedup_report(run: Path, summary: dict[str, Any], store: Store) -> None
         "Copies whose labels disagree": pairs.filter(pc.field("labels_disagree")),
         "The closest pairs that were not flagged": pairs.filter(~flagged).slice(0, PAIRS_PER_SECTION),
     }
-    shown = {title: (len(rows), [_shown(pair, reader) for pair in _spread(rows)]) for title, rows in sections.items()}
+    shown = {
+        title: (
+            len(rows),
+            [pair | {"views": pair_views(reader, pair["row"], pair["match_row"])} for pair in _spread(rows)],
+        )
+        for title, rows in sections.items()
+    }
     floors = dict(zip(GRADES, FLOORS, strict=False))
     write_report(run, "dedup.html", s=summary, sections=shown, edges=HISTOGRAM_EDGES.tolist(), floors=floors)

@@ -1,7 +1,9 @@
 """One module per label format. Each can `read` a data set, `rewrite` its files with edits, and `write` any other."""
 
+import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from types import ModuleType
 
 from fairset.data.files import suffix, walk
@@ -12,32 +14,32 @@ from fairset.errors import InputError
 
 FORMATS: dict[str, ModuleType] = {"coco": coco, "yolo": yolo, "voc": voc, "kitti": kitti}
 FILES_TRIED = 200
+VOC_ROOT = re.compile(rb"<annotation[\s>]")
+LINES = {
+    "yolo": re.compile(rb"^(\xef\xbb\xbf|\xff\xfe)?[ \t]*\d[\d.]*([ \t,;]+-?[\d.][\d.e-]*){4}", re.M),
+    "kitti": re.compile(rb"^[^\d\n:]{1,60}[^\s:]*([ \t]+-?\d[\d.e+-]*){14,15}\s*$", re.M),
+}
 
 
-def _text_format(source: Source, files: list[str]) -> str | None:
-    """KITTI's lines start with a name, YOLO's with a number."""
-    votes = {"yolo": 0, "kitti": 0}
-    label_files = common.text_label_files(files)
-    for file in islice(label_files, 0, None, len(label_files) // FILES_TRIED + 1):
+def _openings(source: Source, files: list[str]) -> Iterator[bytes]:
+    for file in files[:: len(files) // FILES_TRIED + 1]:
         with (source.root / file).open("rb") as stream:
-            fields = stream.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \r\n").split(b"\n")[0].split()
-        if fields and fields[0][:1].isdigit():
-            votes["yolo"] += 1
-        elif len(fields) >= kitti.FIELDS:
-            votes["kitti"] += 1
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+            yield stream.read(4096).replace(b"\0", b"")
 
 
 def recognise(source: Source, files: list[str]) -> str | None:
+    """By content, because a folder of plain images may hold XML and text files too."""
     if source.path.is_file():
         return {".json": "coco", ".yaml": "yolo", ".yml": "yolo"}.get(suffix(source.path.name))
     if coco.label_files(source, files):
         return "coco"
     if "data.yaml" in files:
         return "yolo"
-    if any(suffix(file) == ".xml" for file in files):
+    if any(VOC_ROOT.search(text) for text in _openings(source, [file for file in files if suffix(file) == ".xml"])):
         return "voc"
-    return _text_format(source, files)
+    texts = _openings(source, common.text_label_files(files))
+    votes = Counter(format for text in texts for format, line in LINES.items() if line.search(text))
+    return max(votes, key=votes.__getitem__, default=None)
 
 
 def locate(source: Source) -> tuple[Source, list[str]]:
