@@ -9,8 +9,6 @@ from fairset.jobs.settings import (
     DedupSettings,
     EvaluateSettings,
     ReadSettings,
-    SynthSettings,
-    ValidateSettings,
 )
 
 if TYPE_CHECKING:
@@ -67,19 +65,3 @@ def open_index(folder: Location, encoder: str | None = None) -> "DuplicateIndex"
     from fairset.duplicates.index import DuplicateIndex
 
     return DuplicateIndex(folder, encoder)
-
-
-def validate(dataset: Location, **options: Any) -> dict[str, Any]:
-    """Checks synthetic images against the originals in `real`, and returns the run's summary."""
-    settings = ValidateSettings.checked(dataset=dataset, **options)
-    from fairset.jobs.validate import validate
-
-    return validate(settings)
-
-
-def synth(dataset: Location, **options: Any) -> dict[str, Any]:
-    """Generates labelled, validated images from originals, and returns the run's summary."""
-    settings = SynthSettings.checked(dataset=dataset, **options)
-    from fairset.jobs.synth import synth
-
-    return synth(settings)

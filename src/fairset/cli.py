@@ -19,8 +19,6 @@ from fairset.jobs.settings import (
     EvaluateSettings,
     ReadSettings,
     Settings,
-    SynthSettings,
-    ValidateSettings,
 )
 
 BAD_INPUT, MISSED_BAR = 2, 3
@@ -108,29 +106,6 @@ def dedup(**options: Any) -> None:
 def evaluate(**options: Any) -> None:
     """Compare models on the old and the fair test set of a dedup run."""
     terminal.show_evaluation(api.evaluate(**options))
-
-
-def _show_validation(summary: dict[str, Any], run: Path) -> None:
-    terminal.show_validation(summary, run)
-    if not summary["passed"] or summary.get("shortfall"):
-        raise typer.Exit(MISSED_BAR)
-
-
-@command(ValidateSettings)
-def validate(**options: Any) -> None:
-    """Check synthetic images against the originals, and release those that pass."""
-    _show_validation(api.validate(**options), options["out"])
-
-
-@command(SynthSettings)
-def synth(**options: Any) -> None:
-    """Generate labelled synthetic images from originals, and validate them."""
-    if stage := (summary := api.synth(**options)).get("stopped_after"):
-        terminal.say(
-            f"Stopped after the stage `{stage}`. Nothing in {options['out']} is checked yet, so share none of it."
-        )
-    else:
-        _show_validation(summary, options["out"])
 
 
 def main() -> None:

@@ -152,22 +152,3 @@ def show_evaluation(evaluation: dict[str, Any]) -> None:
     ]
     table(["Model", *figures.values(), "Rank"], rows)
     say(f"The ranking {'changed' if evaluation['ranking_changed'] else 'did not change'}.", "bold")
-
-
-def show_validation(summary: dict[str, Any], run: Path) -> None:
-    say(f"Accepted {summary['accepted']:,} of {summary['images']:,} images.", "bold")
-    if summary.get("shortfall"):
-        say(f"That is {summary['shortfall']:,} too few, and --max-attempts is spent.", "bold red")
-    for reason, count in summary["rejected"].items():
-        say(f"  Rejected {count:,}: {reason}")
-    for check in summary["checks"]:
-        rule = f" (needs: {check['rule']})" if check["status"] == "failed" else ""
-        say(f"{check['status']:<14}{check['name']}: {check['result']}{rule}", "red" if rule else None)
-    if summary["release"] == "withheld":
-        say("Nothing was released, because a check failed.", "bold red")
-    elif summary["release"] == "waiting":
-        say(
-            "No faces could be compared, so the release waits for --no-one-to-protect, if you can state that.", "yellow"
-        )
-    show_problems(summary["problems"], "in summary.json")
-    show_paths(run, {"Evidence": "report.html", "To share": "release", "Every image": "images.parquet"})

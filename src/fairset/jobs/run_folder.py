@@ -64,10 +64,9 @@ class RunFolder:
         pq.write_table(table, partial := self.path / f".{name}")
         partial.replace(self.path / f"{name}.parquet")
 
-    def finish(self, summary: dict[str, Any], keep_work: bool = False) -> None:
+    def finish(self, summary: dict[str, Any]) -> None:
         self.write_json("summary.json", summary)
-        if not keep_work:
-            shutil.rmtree(self.work, ignore_errors=True)
+        shutil.rmtree(self.work, ignore_errors=True)
 
 
 def _refuse_other_use(path: Path, header: dict[str, Any]) -> None:

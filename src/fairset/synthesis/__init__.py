@@ -1,1 +1,0 @@
-"""Validating and generating synthetic images, as functions on arrays."""
