@@ -245,3 +245,8 @@ def test_a_folder_of_images_with_sidecar_files_is_no_detection_set(write):
     files = {"cat/a.jpg": SIZE, "dog/b.jpg": SIZE, "cat/a.txt": "2 cats on a sofa by night", "dog/b.xml": "<metadata/>"}
     dataset = read_images(Source(write(files)))
     assert (dataset.format, dataset.column("category").tolist()) == ("folder", ["cat", "dog"])
+
+
+def test_a_split_that_the_yaml_names_and_the_folder_lacks_is_listed(write):
+    dataset = read(write(ONE_CAR["yolo"] | {"data.yaml": NAMES + "val: gone", "images/a.jpg": SIZE}))
+    assert problems(dataset) == ["unknown split"]

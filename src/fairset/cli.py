@@ -109,6 +109,7 @@ def evaluate(**options: Any) -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that an embedded Ray is stopped too.
     try:
         app()

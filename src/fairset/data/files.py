@@ -39,7 +39,16 @@ def walk(root: Path) -> list[str]:
                 elif entry.is_file():
                     found.append(prefix + entry.name)
 
-    visit(root, "", frozenset())
+    try:
+        visit(root, "", frozenset())
+        "".join(found).encode()
+    except OSError as error:
+        raise InputError(f"{error.filename} can't be listed: {error.strerror}.") from error
+    except UnicodeEncodeError as error:
+        name = ascii(next(name for name in found if error.object[error.start] in name))
+        raise InputError(
+            f"The name of {name} is not UTF-8. Unpack the set again with its archive's encoding."
+        ) from error
     return sorted(found)
 
 

@@ -77,7 +77,7 @@ def _classes(builder: Builder, file: str, categories: list[Any]) -> dict[str, in
 
 
 def _class_name(category: dict[str, Any]) -> str:
-    return unicodedata.normalize("NFC", str(category.get("name", category["id"])))
+    return unicodedata.normalize("NFC", str(category.get("name") or category["id"]).strip())
 
 
 def _read_images(builder: Builder, file: str, images: list[Any]) -> dict[str, int]:

@@ -88,7 +88,7 @@ def parse_row(fields: list[str], has_points: bool = False) -> tuple[int, list[fl
 
 
 def read(source: Source, files: list[str]) -> Dataset:
-    builder, (_, config) = Builder(source, "yolo"), _config(source, files)
+    builder, (config_file, config) = Builder(source, "yolo"), _config(source, files)
     layout, names = Layout(builder, files), _class_names(source, files, config)
     entries = _split_entries(config, files + layout.images)
     lists = {entry for found in entries.values() for entry in found if suffix(entry) == ".txt"}
@@ -97,6 +97,10 @@ def read(source: Source, files: list[str]) -> Dataset:
             layout.pair(file)
     # A folder named for both training and validation is training data.
     for key, found in sorted(entries.items(), key=lambda item: split_in(item[:1]) == "train"):
+        if config[key] and not found:
+            builder.note(
+                str(config_file), "unknown split", f"`{key}` names {config[key]}, which is not in the data set"
+            )
         for entry in found:
             if entry in lists:
                 layout.read_split_list(entry, str(split_in([key])))
