@@ -107,8 +107,9 @@ def write_selection(
         table = with_column(table, "split", splits[kept])
         table = with_column(table, "place", _moved(table))
     chosen = replace(added, table=pa.concat_tables([table, added.table])) if added else replace(dataset, table=table)
-    files: dict[str, bytes]
-    files, places = FORMATS[dataset.format].write(chosen) if dataset.format in FORMATS else ({}, chosen.column("place"))
+    files, places = dict[str, bytes](), chosen.table["place"].to_pylist()
+    if dataset.format in FORMATS:
+        files, places = FORMATS[dataset.format].write(chosen)
     copies: dict[str, str | Path] = {}
     for place, image in zip(places, chosen.table.select(["path", "position"]).to_pylist(), strict=True):
         if image["path"] and image["path"].lower().endswith(".parquet"):
