@@ -78,7 +78,8 @@ class Judges:
             np.full(len(objects), -1), objects.xyxy, objects.label,
         )  # fmt: skip
         issues = Issues.concat([wrong, missing])
-        issues = issues[issues.probability >= MIN_LISTED_PROBABILITY]
+        likeliest = max_by(issues.image, issues.probability, len(fold))[issues.image]
+        issues = issues[issues.probability >= np.minimum(likeliest, MIN_LISTED_PROBABILITY)]
         return issues[np.argsort(issues.image, kind="stable")]
 
 
