@@ -83,7 +83,8 @@ def agreement(ours: np.ndarray, theirs: np.ndarray, inside: np.ndarray) -> tuple
     shown = inside & ~np.where(xx > yy, burnt[1], burnt[0])
     changed = shown & (xy < CHANGED_CORRELATION * both) & (np.maximum(xx, yy) > CHANGED_STRENGTH * both[inside].mean())
     changed = cv2.morphologyEx(changed.astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0
-    overlays = _overlays(changed, ours, theirs) if changed.any() else changed
+    may_be_overlaid = 0 < changed.any(1).mean() < MAX_OVERLAY_SHARE
+    overlays = _overlays(changed, ours, theirs) if may_be_overlaid else np.zeros_like(changed)
     shown &= ~overlays
     weight = np.minimum(np.sqrt(xx + yy), 1) * shown
     share = (changed & shown).sum() / inside.sum() * (BESIDE_OVERLAY if overlays.any() else 1)

@@ -9,9 +9,10 @@ from fairset.duplicates.verification import grade, unverified
 
 NEIGHBOURS = 10
 # A copy stands out from a picture's other neighbours, or has so many fellow copies that all of them are close.
-STANDS_OUT, VERY_CLOSE, ALWAYS_TRIED = 0.16, 0.8, 3
+# Tiny copies stand out less than copies of photos do, and cost less to compare.
+STANDS_OUT, TINY_STANDS_OUT, VERY_CLOSE, ALWAYS_TRIED = 0.2, 0.16, 0.8, 3
 # A leak costs more than a duplicate within a split, so such pairs are tried sooner.
-ACROSS_BONUS = 0.05
+ACROSS_BONUS = 0.08
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class Candidates(Rows):
 
     def shortlist(self, cost: np.ndarray, allowance: float) -> np.ndarray:
         """The likely pairs, and then the next most promising ones while their total cost is within `allowance`."""
-        likely = (self.rank < ALWAYS_TRIED) & ((self.promise >= STANDS_OUT) | (self.likeness >= VERY_CLOSE))
+        stands_out = self.promise >= np.where(cost < 1, TINY_STANDS_OUT, STANDS_OUT)
+        likely = self.rank < np.select([stands_out, self.likeness >= VERY_CLOSE], [ALWAYS_TRIED, ALWAYS_TRIED - 1])
         order = np.lexsort((-self.promise, ~likely))
         likely[order[np.cumsum(cost[order]) <= allowance]] = True
         return likely

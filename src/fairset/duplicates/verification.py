@@ -25,8 +25,8 @@ EXACT_OUTLIERS, EXACT_LEVELS = 0.02, 6
 MAX_CHANGED = 0.006
 # A picture that varies less than this has nothing to align.
 BLANK_SPREAD = 1
-# Puts photos on the scale of tiny pictures, where the embedding adds about this much to any shortlisted pair.
-UNCORRELATED = 0.2
+# The similarities that a correlation from 0 to 1 stands for, in photos.
+UNCHANGED_RANGE, CHANGED_RANGE = (0.45, 1), (0.2, FLOORS[NEAR] - 0.01)
 # A tiny picture has few pixels to go by, so its embedding has a say too.
 TINY_EMBEDDING_WEIGHT = 1 / 3
 # But only so much of one: in a set full of copies, whitening drives even their embeddings apart.
@@ -41,7 +41,11 @@ class Comparison:
 
 def _resized(pixels: np.ndarray, scale: float) -> np.ndarray:
     size = max(8, round(pixels.shape[1] * scale)), max(8, round(pixels.shape[0] * scale))
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA) if scale < 1 else pixels
+    return (
+        cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if scale < 0.6 else cv2.INTER_LINEAR)
+        if scale < 1
+        else pixels
+    )
 
 
 def grade(similarity: np.ndarray) -> np.ndarray:
@@ -77,8 +81,7 @@ def _aligned(a: Picture, b: Picture, likeness: float) -> Comparison | None:
         aligned = warp(_resized(b.pixels, scale / zoom), working, ours.shape)
         correlation, changed = agreement(_resized(a.pixels, scale), aligned, inside)
         # The same view with something else in it stays below "near", however well the background agrees.
-        ceiling = 1 if changed < MAX_CHANGED else FLOORS[NEAR] - 0.01
-        similarity = UNCORRELATED + (ceiling - UNCORRELATED) * correlation
+        similarity = float(np.interp(correlation, (0, 1), UNCHANGED_RANGE if changed < MAX_CHANGED else CHANGED_RANGE))
     return Comparison(similarity, stretch(theirs.shape, b.shape) @ working @ stretch(a.shape, ours.shape))
 
 

@@ -36,7 +36,8 @@ from fairset.web.dedup_report import write_dedup_report
 
 IMAGES_PER_SHARD = 256
 # Beyond the likely pairs, less likely ones are compared up to this many pairs of photos in all.
-ALLOWANCE = 2000
+# That searches a small set deeply. It would barely dent a large one, so it shrinks with each image.
+ALLOWANCE, ALLOWANCE_LOST_PER_IMAGE = 3000, 0.2
 MAX_CNN_IMAGES = 100_000
 
 
@@ -98,7 +99,7 @@ def _with_trained_cnn(matcher: Matcher, collection: Collection, settings: DedupS
 
 def _find(matcher: Matcher, collection: Collection, named: np.ndarray, settings: DedupSettings) -> Findings:
     floor, order = FLOORS[SIMILAR if settings.flag_similar else NEAR], collection.keeping_order(matcher.pixels)
-    pairs = matcher.search(collection.stage, ALLOWANCE, floor)
+    pairs = matcher.search(collection.stage, ALLOWANCE - ALLOWANCE_LOST_PER_IMAGE * len(order), floor)
     best = first_of_each(components(len(order), pairs[pairs.similarity >= floor].links), order)
     others = np.flatnonzero(best != np.arange(len(best)))
     direct = matcher.verified(matcher.between(others, best[others]), "Comparing with keepers", pairs)
