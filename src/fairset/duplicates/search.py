@@ -7,6 +7,8 @@ import numpy as np
 
 DIMENSIONS = 128
 MAX_FITTED = 50_000
+# FAISS takes several kilobytes for each query in a call.
+QUERIES_AT_ONCE = 50_000
 # Full whitening (0.5) would blow up directions that hold only noise.
 WHITENING_POWER = 0.375
 MAX_EXACT_COMPARISONS, MIN_INDEXED = 50_000**2, 10_000
@@ -69,5 +71,7 @@ def nearest(
     base: np.ndarray, queries: np.ndarray, count: int, exact: bool = True, gpus: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """Cosines and rows of each query's nearest vectors, best first. Where there are too few, the row is -1."""
-    likeness, rows = _index(base, exact, gpus).search(queries, count)
+    index = _index(base, exact, gpus)
+    blocks = np.array_split(queries, len(queries) // QUERIES_AT_ONCE + 1)
+    likeness, rows = map(np.concatenate, zip(*(index.search(block, count) for block in blocks), strict=True))
     return np.where(rows >= 0, likeness, -1), rows
