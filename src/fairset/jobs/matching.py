@@ -82,9 +82,7 @@ class Matcher:
     @cached_property
     def vectors(self) -> np.ndarray:
         distinct = np.unique(links_between_equal(self.digest)[:, 1])
-        return search.Whitening.fit(self.embeddings[distinct[:: len(distinct) // search.MAX_FITTED + 1]]).apply(
-            self.embeddings
-        )
+        return search.Whitening.fit(self.embeddings[distinct]).apply(self.embeddings)
 
     def problems(self, names: Sequence[str] | np.ndarray) -> list[Problem]:
         return [Problem(names[row], "unreadable image", cause, skipped=True) for row, cause in self.errors.items()]

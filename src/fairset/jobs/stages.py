@@ -129,10 +129,10 @@ def collect(data: ray.data.Dataset, advance: Advance) -> pa.Table:
 def side_by_side(function: Callable[..., Iterator[int]], calls: Sequence[tuple[Any, ...]], advance: Advance) -> None:
     """Runs long calls that yield their progress. On CPUs, a call too many shares the cores and leaves none idle."""
     pool = Pool.of_cluster()
-    if pool.gpus or len(calls) <= pool.workers:
-        options = pool.options(
-            1, pool.threads * (1 if pool.gpus else max(1, min(4, pool.workers // max(1, len(calls)))))
-        )
+    if pool.gpus:
+        options = pool.options(1)
+    elif len(calls) <= pool.workers:
+        options = pool.options(1, pool.threads * min(4, pool.workers // max(1, len(calls))))
     else:
         options = pool.options(0.5)
     remote = ray.remote(function).options(**options)
