@@ -29,19 +29,19 @@ def tool(arguments: argparse.Namespace, script: str, *values: object) -> str:
     return subprocess.run(line, check=True, capture_output=True, text=True).stdout
 
 
-def timed(line: list, cache: Path | None = None) -> dict[str, float]:
+def timed(line: list, cache: Path | None = None, statuses: tuple = (0,), cwd: Path | None = None) -> dict[str, float]:
     """Wall time, and the peak memory of the command and all its descendants, with shared pages counted once."""
     environment = os.environ | ({"XDG_CACHE_HOME": str(cache.absolute())} if cache else {})
     environment.setdefault(
         "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
     )
     started, peak = time.monotonic(), 0
-    with psutil.Popen(list(map(str, line)), env=environment, stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(list(map(str, line)), env=environment, cwd=cwd, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, sum(p.memory_full_info().pss for p in [process, *process.children(recursive=True)]))
                 process.wait(timeout=3)
-    if process.returncode:
+    if process.returncode not in statuses:
         raise SystemExit(f"{line} ended with status {process.returncode}")
     return {"seconds": round(time.monotonic() - started, 1), "peak_gb": round(peak / 1e9, 2)}
 

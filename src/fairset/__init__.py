@@ -1,6 +1,6 @@
 """Fairset makes image data sets fit to train and test on."""
 
-from fairset.api import clean, convert, dedup, evaluate, inspect, open_index
+from fairset.api import clean, convert, dedup, evaluate, inspect, open_index, synth, validate
 from fairset.errors import InputError
 
-__all__ = ["InputError", "clean", "convert", "dedup", "evaluate", "inspect", "open_index"]
+__all__ = ["InputError", "clean", "convert", "dedup", "evaluate", "inspect", "open_index", "synth", "validate"]

@@ -3,13 +3,11 @@
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from fairset.jobs.settings import (
-    CleanSettings,
-    ConvertSettings,
-    DedupSettings,
-    EvaluateSettings,
-    ReadSettings,
-)
+from fairset.jobs.settings.clean import CleanSettings
+from fairset.jobs.settings.dedup import DedupSettings
+from fairset.jobs.settings.evaluate import EvaluateSettings
+from fairset.jobs.settings.reading import ConvertSettings, ReadSettings
+from fairset.jobs.settings.synthesis import SynthSettings, ValidateSettings
 
 if TYPE_CHECKING:
     from fairset.duplicates.index import DuplicateIndex
@@ -65,3 +63,19 @@ def open_index(folder: Location, encoder: str | None = None) -> "DuplicateIndex"
     from fairset.duplicates.index import DuplicateIndex
 
     return DuplicateIndex(folder, encoder)
+
+
+def validate(dataset: Location, **options: Any) -> dict[str, Any]:
+    """Checks synthetic images against the originals in `real`, and returns the run's summary."""
+    settings = ValidateSettings.checked(dataset=dataset, **options)
+    from fairset.jobs.validate import validate
+
+    return validate(settings)
+
+
+def synth(dataset: Location, **options: Any) -> dict[str, Any]:
+    """Generates labelled, validated images from originals, and returns the run's summary."""
+    settings = SynthSettings.checked(dataset=dataset, **options)
+    from fairset.jobs.synth import synth
+
+    return synth(settings)

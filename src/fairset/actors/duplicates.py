@@ -20,7 +20,7 @@ BLANK = Glimpse("", (0, 0), np.zeros((8, 8, 3), np.uint8))
 
 
 class EmbedImages:
-    """Reads each image once, and stores its thumbnail. A stored shard is not read again."""
+    """Reads each image, or its `box`, once and stores its thumbnail. A stored shard is not read again."""
 
     def __init__(self, store: Store, encoder: str) -> None:
         self.store, self.encoder = store, encoder
@@ -37,7 +37,7 @@ class EmbedImages:
         for image in batch.to_pylist():
             try:
                 content = image_bytes(image["path"], image["position"])
-                glimpses.append(Glimpse.of(content))
+                glimpses.append(Glimpse.of_region(content, image["box"]) if "box" in image else Glimpse.of(content))
                 errors.append(None)
             except UnreadableImage as error:
                 glimpses.append(BLANK)

@@ -2,8 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from fairset.data.formats.common import Files
 from fairset.data.images import turn_boxes
 from fairset.data.schema import Dataset, Edit
 from fairset.data.source import Source
+from fairset.data.storage import new_folder
 from fairset.errors import InputError
 
 
@@ -19,20 +19,6 @@ def refuse_inside(out: Path, *sources: Source) -> None:
     for path in (path for source in sources for path in (source.path, source.images) if path):
         if out.resolve().is_relative_to(path.resolve()) or path.resolve().is_relative_to(out.resolve()):
             raise InputError(f"{out} overlaps the input {path}, which is never written to. Choose an --out elsewhere.")
-
-
-@contextmanager
-def new_folder(out: Path) -> Iterator[Path]:
-    """A folder that appears as `out`, replacing it, only once it is whole."""
-    partial = out.absolute().with_name(f".{out.absolute().name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    try:
-        yield partial
-        shutil.rmtree(out, ignore_errors=True)
-        partial.rename(out)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def fill(folder: Path, files: Files) -> None:

@@ -11,6 +11,12 @@ from fairset.data.boxes import Boxes, Rows
 class Predictions(Boxes):
     score: np.ndarray
 
+    @staticmethod
+    def empty() -> "Predictions":
+        return Predictions(
+            np.zeros(0, np.int64), np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, np.float32)
+        )
+
 
 @dataclass(frozen=True)
 class Detections(Predictions):

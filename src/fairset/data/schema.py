@@ -44,6 +44,16 @@ class Labels(Boxes):
     ignore: np.ndarray
     outlined: np.ndarray
 
+    @classmethod
+    def plain(cls, boxes: Boxes) -> "Labels":
+        no = np.zeros(len(boxes), bool)
+        return cls(boxes.image, boxes.xyxy, boxes.label, np.arange(len(boxes)), no, no)
+
+    def in_classes(self, own: list[str], other: list[str]) -> "Labels":
+        """The labels whose class the other list has too, numbered as there."""
+        label = np.array([other.index(name) if name in other else -1 for name in own], int)[self.label]
+        return replace(self, label=label)[label >= 0]
+
 
 @dataclass(frozen=True)
 class Problem:

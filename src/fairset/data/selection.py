@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fairset.data import export
+from fairset.data import export, storage
 from fairset.data.collections import image_bytes, image_column, label_column
 from fairset.data.files import parts, split_in
 from fairset.data.formats import FORMATS
@@ -58,7 +58,7 @@ def _write_parquet(
     dataset: Dataset, kept: np.ndarray, added: Dataset | None, splits: np.ndarray | None, out: Path
 ) -> None:
     sources = dataset.column("source")
-    with export.new_folder(out) as folder:
+    with storage.new_folder(out) as folder:
         for number, source in enumerate(dict.fromkeys(sources)):
             file, own = pq.ParquetFile(dataset.source.root / source), sources == source
             targets = {source: kept[own]} if splits is None else {

@@ -1,6 +1,6 @@
 """Candidate pairs, and which of them are worth comparing on pixels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Pairs(Rows):
     def keys(self) -> np.ndarray:
         """The same for a pair whichever image comes first."""
         return np.maximum(self.image, self.match).astype(np.int64) << 32 | np.minimum(self.image, self.match)
+
+    def swapped(self) -> "Pairs":
+        return replace(self, image=self.match, match=self.image)
 
     def unique(self) -> "Pairs":
         order = np.lexsort((-self.similarity, ~self.verified))

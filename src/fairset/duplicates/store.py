@@ -10,6 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from fairset.data.images import decode, probe
 from fairset.duplicates import thumbnails
@@ -17,6 +18,7 @@ from fairset.duplicates.alignment import Picture
 from fairset.duplicates.verification import compare
 
 PICTURES_KEPT = 512
+REGION_SIDE = 32
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,14 @@ class Glimpse:
     def of(cls, content: bytes) -> "Glimpse":
         pixels = thumbnails.thumbnail(decode(content, thumbnails.PIXELS))
         return cls(hashlib.sha256(content).hexdigest(), probe(content)[:2], pixels)
+
+    @classmethod
+    def of_region(cls, content: bytes, box: list[float]) -> "Glimpse":
+        crop = _decoded(content).crop(box).resize((REGION_SIDE,) * 2, Image.Resampling.BICUBIC)  # type: ignore[arg-type]
+        return cls(hashlib.sha256(crop.tobytes()).hexdigest(), crop.size, np.asarray(crop))
+
+
+_decoded = functools.lru_cache(1)(decode)  # An image's regions come one after another.
 
 
 class Store:

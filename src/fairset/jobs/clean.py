@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from fairset.data import export
+from fairset.data import export, storage
 from fairset.data.boxes import Boxes
 from fairset.data.columns import pack, to_arrow, unpack
 from fairset.data.formats import read_dataset
@@ -20,7 +20,7 @@ from fairset.jobs import stages
 from fairset.jobs.cluster import connected
 from fairset.jobs.progress import Reporter
 from fairset.jobs.run_folder import RunFolder, fingerprint, open_run
-from fairset.jobs.settings import CleanSettings
+from fairset.jobs.settings.clean import CleanSettings
 from fairset.jobs.voters import FoldHeads, GivenPredictions, Lesson, Voters
 from fairset.labels import policy, setup, tables, verdict
 from fairset.labels.cases import Cases
@@ -129,7 +129,7 @@ def _write_results(
     edits = policy.edits(result.issues[result.applied], subject.labels)
     cleaned = export.edited_copy(dataset, edits, np.flatnonzero(result.dropped).tolist())
     export.write_files(run.path / "cleaned", *cleaned, link=settings.link_images)
-    with export.new_folder(run.path / "model") as folder:
+    with storage.new_folder(run.path / "model") as folder:
         voters.save(folder)
         CleaningModel(folder, dataset.classes, result.judges, voters.names, settings.folds, voters.input_pixels).save()
 

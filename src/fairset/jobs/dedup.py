@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fairset.actors.duplicates import EmbedAgain, EmbedImages, train_cnn
-from fairset.data import export
+from fairset.data import export, storage
 from fairset.data.collections import read_images, require_images
 from fairset.data.columns import only, to_numpy
 from fairset.data.formats import FORMATS
@@ -31,7 +31,7 @@ from fairset.jobs.matching import Matcher
 from fairset.jobs.progress import Reporter
 from fairset.jobs.replacing import choose_replacements
 from fairset.jobs.run_folder import RunFolder, fingerprint, open_run
-from fairset.jobs.settings import DedupSettings
+from fairset.jobs.settings.dedup import DedupSettings
 from fairset.web.dedup_report import write_dedup_report
 
 IMAGES_PER_SHARD = 256
@@ -154,7 +154,7 @@ def _write_index(matcher: Matcher, collection: Collection, settings: DedupSettin
     ids, splits = collection.names[rows], collection.split[rows]
     if len(set(ids)) < len(ids):
         ids = splits + "/" + ids
-    with export.new_folder(run.path / "index") as folder:
+    with storage.new_folder(run.path / "index") as folder:
         if settings.encoder == "cnn":
             shutil.copy(run.work / TRAINED_CNN, folder)
         stages.in_worker(

@@ -12,7 +12,7 @@ from fairset.data.sheets import read_sheet
 from fairset.duplicates.evaluation import compare_models
 from fairset.errors import InputError
 from fairset.jobs.run_folder import RUN_FORMAT, finished_run
-from fairset.jobs.settings import EvaluateSettings
+from fairset.jobs.settings.evaluate import EvaluateSettings
 
 
 def _wrong(file: Path, encoding: str, truth: dict[str, str], classes: set[str]) -> np.ndarray:

@@ -29,11 +29,11 @@ TINY_COST = 1 / 8
 MAX_MERGING_PASSES = 6
 
 
-def nearest(base: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def nearest(base: np.ndarray, queries: np.ndarray, count: int, exact: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """`search.nearest`, with the base cut into shards and the queries spread over the cluster's nodes or GPUs."""
     if len(base) * len(queries) <= MAX_LOCAL_COMPARISONS:
         return search.nearest(base, queries, count, gpus=False)
-    pool, exact = stages.Pool.of_nodes(), search.is_small(len(base), len(queries))
+    pool, exact = stages.Pool.of_nodes(), exact or search.is_small(len(base), len(queries))
     shards = np.array_split(base, math.ceil(len(base) / SHARD_VECTORS))
     blocks = np.array_split(queries, 1 if exact else math.ceil(pool.workers / len(shards)))
     stored = [ray.put(block) for block in blocks]

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from fairset.data.files import walk
 from fairset.data.schema import Dataset
 from fairset.errors import InputError
-from fairset.jobs.settings import JobSettings
+from fairset.jobs.settings.job import JobSettings
 
 RUN_FORMAT = 1
 LOCK = ".lock"
@@ -64,9 +64,10 @@ class RunFolder:
         pq.write_table(table, partial := self.path / f".{name}")
         partial.replace(self.path / f"{name}.parquet")
 
-    def finish(self, summary: dict[str, Any]) -> None:
+    def finish(self, summary: dict[str, Any], keep_work: bool = False) -> None:
         self.write_json("summary.json", summary)
-        shutil.rmtree(self.work, ignore_errors=True)
+        if not keep_work:
+            shutil.rmtree(self.work, ignore_errors=True)
 
 
 def _refuse_other_use(path: Path, header: dict[str, Any]) -> None:

@@ -89,8 +89,8 @@ def shards(table: pa.Table, rows: int) -> ray.data.Dataset:
     )
 
 
-def on_actors(data: ray.data.Dataset, actor: type, *arguments: Any) -> ray.data.Dataset:
-    pool = Pool.of_cluster()
+def on_actors(data: ray.data.Dataset, actor: type, *arguments: Any, pool: Pool | None = None) -> ray.data.Dataset:
+    pool = pool or Pool.of_cluster()
     compute = ray.data.ActorPoolStrategy(
         min_size=1, initial_size=pool.workers, max_size=pool.workers, max_tasks_in_flight_per_actor=2
     )

@@ -20,7 +20,7 @@ from fairset.duplicates.verification import FLOORS, NEAR
 from fairset.jobs import stages
 from fairset.jobs.matching import Matcher
 from fairset.jobs.progress import Reporter
-from fairset.jobs.settings import CleanSettings
+from fairset.jobs.settings.clean import CleanSettings
 from fairset.labels import setup
 from fairset.labels.model import heads_file
 from fairset.labels.scoring import score_batch

@@ -1,0 +1,62 @@
+"""The workers that find objects in synthetic images."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from PIL.Image import Image
+
+from fairset.data.columns import pack
+from fairset.data.opinions import Predictions
+from fairset.labels.ensemble import merge
+from fairset.models.cache import FeatureCache
+from fairset.models.heads import BOX_WEIGHTS, Heads
+from fairset.synthesis.pictures import load
+
+
+def _packed(found: list[Predictions]) -> pa.Array:
+    boxes = Predictions.concat([replace(own, image=own.image + row) for row, own in enumerate(found)])
+    return pack(boxes, boxes.image, len(found))
+
+
+class DetectWithHeads:
+    """Adds a column of boxes for each trained detector."""
+
+    def __init__(self, cache: FeatureCache, files: dict[str, Path], classes: int) -> None:
+        self.cache, self.classes = cache, classes
+        self.heads = {name: Heads.load(file, classes) for name, file in files.items()}
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        features = [self.cache.features(**image) for image in batch.select(["path", "digest"]).to_pylist()]
+        columns = {
+            name: _packed(
+                [
+                    merge(heads.examine(own, np.zeros((0, 4)))[0], BOX_WEIGHTS, self.classes).predictions()
+                    for own in features
+                ]
+            )
+            for name, heads in self.heads.items()
+        }
+        return pa.table({"row": batch["row"]} | columns)
+
+
+class DetectWithForeign:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @cached_property
+    def detect(self) -> Callable[[Image], Predictions]:
+        from fairset.models.foreign_detector import ForeignDetector  # transformers takes seconds.
+
+        return ForeignDetector(self.name).detect
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        return pa.table(
+            {
+                "row": batch["row"],
+                "real": _packed([self.detect(load(path)) for path in batch["path"].to_pylist()]),
+            }
+        )

@@ -1,0 +1,45 @@
+"""`fairset clean`."""
+
+from pathlib import Path
+from typing import Any
+
+from fairset import api
+from fairset.commands.app import command
+from fairset.commands.terminal import counts, interval, say, show_paths, show_problems, table
+from fairset.data.storage import location
+from fairset.jobs.settings.clean import CleanSettings
+
+
+def show_clean(summary: dict[str, Any], run: Path) -> None:
+    settings, before, after = summary["settings"], summary["before"], summary["after"]
+    say(f"Judged {before['labels']:,} labels in {summary['images_judged']:,} of {summary['images']:,} images.")
+    kinds = counts(summary["flagged_by_kind"])
+    say(f"Flagged {summary['flagged']:,} issues in {summary['images_flagged']:,} images: {kinds}.")
+    if settings["policy"] == "fix":
+        say(f"Repaired {summary['applied']:,}, and left {summary['flagged'] - summary['applied']:,} for review.")
+    else:
+        say(f"Deleted {summary['images_dropped']:,} frames.")
+    if protected := summary["flagged_in_protected_splits"]:
+        say(f"{protected:,} are in validation or test splits, which only --edit-eval-splits edits.")
+    names = {
+        "semantic_accuracy": "Semantic accuracy",
+        "mislabel_rate": "Mislabel rate",
+        "missing_label_rate": "Missing-label rate",
+    }
+    table(
+        ["Estimate", "As given", "Cleaned"],
+        [[title, interval(before[n]), interval(after[n])] for n, title in names.items()],
+    )
+    outcome = "reached" if summary["target_reached"] else f"not reached ({summary['stopped_because']})"
+    say(f"Target of {settings['target']:.1%} after round {len(summary['rounds'])}: {outcome}.", "bold")
+    for row in summary["classes"]:
+        if row["left_alone"]:
+            say(f"Left alone: {row['name']}, which is {row['left_alone']}.")
+    show_problems(summary["problems"], "in summary.json")
+    show_paths(run, {"Report": "report.html", "Cleaned set": "cleaned", "Every issue": "issues.parquet"})
+
+
+@command(CleanSettings)
+def clean(**options: Any) -> None:
+    """Find and repair errors in detection labels."""
+    show_clean(api.clean(**options), location(options["out"]))

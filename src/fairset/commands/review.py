@@ -1,0 +1,1 @@
+"""`fairset review` and `fairset export`."""

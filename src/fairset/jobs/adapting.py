@@ -1,0 +1,90 @@
+"""The stages of `synth` before anything is generated: prepare, caption, and train the LoRAs."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fairset.actors.generation import Adaptation, PrepareOriginals, adapt
+from fairset.data.collections import label_content
+from fairset.data.files import Finder, read_text, with_suffix
+from fairset.data.schema import Dataset
+from fairset.data.sheets import read_sheet
+from fairset.errors import InputError
+from fairset.jobs import stages
+from fairset.jobs.settings.synthesis import SynthSettings
+from fairset.jobs.validation import Validation
+
+IMAGES_PER_SHARD = 32
+Examples = list[tuple[str, str, str | None]]
+
+
+def given_captions(real: Dataset, settings: SynthSettings) -> dict[str, str]:
+    """From --captions, or from a text file beside each image in a plain folder."""
+    if settings.captions:
+        finder, rows = (
+            Finder(real.source.root, real.names),
+            read_sheet(settings.captions, ("image", "caption"), settings.encoding),
+        )
+        captions = {
+            found: caption for name, caption in rows if (found := name if name in real.names else finder.find(name))
+        }
+        if not captions:
+            raise InputError(
+                f"{settings.captions.name} names none of the originals, whose names look like {real.names[0]}."
+            )
+        return captions
+    files = {name: real.source.root / with_suffix(name, ".txt") for name in real.names if real.format == "folder"}
+    return {name: read_text(file, settings.encoding).strip() for name, file in files.items() if file.is_file()}
+
+
+def given_pairs(settings: SynthSettings) -> Examples:
+    """The user's examples for the editor. Their paths start from the file's own folder, and stay within it."""
+    if not settings.edit_pairs:
+        return []
+    finder, pairs = Finder(settings.edit_pairs.parent), list[tuple[str, str, str | None]]()
+    for *names, instruction in read_sheet(settings.edit_pairs, ("after", "before", "instruction"), settings.encoding):
+        after, before = (finder.exact(name) for name in names)
+        if not after or not before:
+            raise InputError(f"{settings.edit_pairs.name} names {names[bool(after)]}, which is not in its folder.")
+        pairs.append((str(finder.root / after), instruction, str(finder.root / before)))
+    return pairs
+
+
+def prepare(job: Validation, settings: SynthSettings, size: int, captions: dict[str, str]) -> Examples:
+    """The originals that may be trained on, without those set aside and without copies, with a caption each."""
+    folder, rows = job.run.path / "prepared", np.intersect1d(job.train, job.gate.distinct)
+    if not (table := job.run.path / "captions.parquet").exists():
+        files = [str(folder / f"{number:06d}.png") for number in range(len(rows))]
+        given = pa.array([captions.get(job.real.names[row]) for row in rows], pa.string())
+        images = job.gate.files.take(rows).append_column("row", pa.array(rows))
+        images = images.append_column("file", pa.array(files)).append_column("caption", given)
+        data = stages.on_actors(
+            stages.shards(images, IMAGES_PER_SHARD), PrepareOriginals, size, settings.fit == "pad", settings.keep_tag
+        )
+        with job.reporter.stage("Preparing the originals", len(rows)) as advance:
+            found = stages.collect(data, advance)["caption"].to_pylist()
+        texts = [caption or label_content(job.real, row) or "" for caption, row in zip(found, rows, strict=True)]
+        names = [job.real.names[row] for row in rows]
+        job.run.write_table(
+            "captions", pa.table({"file": [Path(file).name for file in files], "caption": texts, "image": names})
+        )
+    return [(str(folder / row["file"]), row["caption"], None) for row in pq.read_table(table).to_pylist()]
+
+
+def trained(
+    job: Validation,
+    settings: SynthSettings,
+    name: str,
+    model: str,
+    examples: Examples,
+    size: int,
+    make_pairs: bool = False,
+) -> Path:
+    """A LoRA in the run's folder `name`."""
+    if not (folder := job.run.path / name).exists():
+        schedule = settings.lora_steps, settings.lora_rank, settings.lora_rate, settings.seed
+        with job.reporter.stage(f"Training the {name.replace('_', ' ')}", settings.lora_steps) as advance:
+            stages.side_by_side(adapt, [(Adaptation(model, examples, make_pairs, size, *schedule, folder),)], advance)
+    return folder

@@ -1,0 +1,36 @@
+"""What the batch jobs share."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from fairset.data.storage import cache_folder
+from fairset.jobs.settings.common import Location, Pattern
+from fairset.jobs.settings.reading import ReadSettings
+
+
+class JobSettings(ReadSettings):
+    # These change how a run is carried out, not what it finds, so a resumed run may differ in them.
+    incidental: ClassVar = {"out", "address", "cache_dir", "cache_gb", "quiet"}
+
+    out: Location = Field(description="The run's folder. The same command resumes it.")
+    group_by: Pattern | None = Field(
+        None,
+        description="A regular expression. Names in which it matches the same text form a group, such as a video.",
+    )
+    seed: int = Field(0, ge=0, lt=1 << 31, description="Seeds every random choice.")
+    address: str | None = Field(None, description="A Ray cluster. By default RAY_ADDRESS, or else an embedded one.")
+    quiet: bool = Field(False, description="Show no progress.")
+
+
+class DetectorSettings(JobSettings):
+    input_size: int | None = Field(
+        None,
+        ge=128,
+        le=2048,
+        description="Images are scaled to the area of a square of this side. By default it fits the boxes.",
+    )
+    cache_dir: Location = Field(
+        default_factory=cache_folder, description="Where features are kept. By default under XDG_CACHE_HOME."
+    )
+    cache_gb: float = Field(10, ge=0, description="The cap on the feature cache.")

@@ -1,0 +1,1 @@
+"""Validating and generating synthetic images, as functions on arrays."""
