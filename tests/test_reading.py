@@ -250,3 +250,16 @@ def test_a_folder_of_images_with_sidecar_files_is_no_detection_set(write):
 def test_a_split_that_the_yaml_names_and_the_folder_lacks_is_listed(write):
     dataset = read(write(ONE_CAR["yolo"] | {"data.yaml": NAMES + "val: gone", "images/a.jpg": SIZE}))
     assert problems(dataset) == ["unknown split"]
+
+
+def test_other_fields_of_an_image_are_kept(write):
+    images = [{"file_name": "a.jpg", "batch": 7, "attributes": {"weather": "rain"}, "tags": [1]}, "b.jpg"]
+    labels = [(2, 1, [1, 1, 9, 9], {"annotator": "김"}), (2, 1, [2, 2, 9, 9], {"attributes": {"created_by": "Lee"}})]
+    dataset = read(write({"labels.json": coco(images, labels), "a.jpg": SIZE, "b.jpg": SIZE}))
+    assert {name: column.tolist() for name, column in dataset.fields.items()} == {
+        "batch": ["7", None],
+        "weather": ["rain", None],
+        "annotator": [None, "Lee, 김"],
+    }
+    dataset = read(write({"a.xml": voc(CAR, head="<owner><name>Kim</name></owner>"), "a.jpg": SIZE}, "voc"))
+    assert dataset.fields["owner.name"].tolist() == ["Kim"]

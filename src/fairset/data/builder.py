@@ -2,13 +2,13 @@
 
 from array import array
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from fairset.data import access
 from fairset.data.boxes import area, clip
 from fairset.data.images import QUARTER_TURNS, UnreadableImage, probe, turn_boxes
 from fairset.data.schema import EDGES, IMAGES, LABEL, Dataset, Problem
@@ -36,6 +36,7 @@ class Entry:
     readable: bool = True
     doubtful: bool = False
     category: str | None = None
+    fields: dict[str, str] | None = None
 
 
 class Builder:
@@ -149,8 +150,9 @@ class Builder:
                 return str(error)
 
         present = [row for row, entry in enumerate(self.entries) if entry.path]
-        with ThreadPoolExecutor() as pool:
-            headers = pool.map(header, (self.entries[row].path for row in present))
+        headers = access.each(
+            header, (self.entries[row].path for row in present), self.source.images or self.source.path
+        )
         for row, found in zip(present, headers, strict=True):
             if isinstance(found, str):
                 self.skip_image(self.entries[row], self.entries[row].image, "unreadable image", found)

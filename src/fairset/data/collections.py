@@ -2,6 +2,7 @@
 
 import functools
 import json
+import time
 from collections import Counter
 from pathlib import Path, PurePosixPath
 
@@ -10,11 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from fairset.data import access
 from fairset.data.files import is_image, parts, split_in, split_of, suffix
 from fairset.data.formats import FORMATS, locate, recognise
 from fairset.data.images import UnreadableImage, read_bytes
 from fairset.data.schema import IMAGES, Dataset
 from fairset.data.source import Source
+from fairset.data.storage import is_remote
 from fairset.errors import InputError
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category", "target")
@@ -33,10 +36,14 @@ def _read_folder(source: Source, images: list[str]) -> Dataset:
     def label(image: str) -> str | None:
         return next((name for name in parts(image)[:-1] if not split_in([name]) and name not in PLAIN_FOLDERS), None)
 
-    paths, splits = [f"{source.root}/{image}" for image in images], list(map(split_of, images))
+    paths, splits = [access.joined(source.root, image) for image in images], list(map(split_of, images))
     return _dataset(
         source, "folder", {"image": images, "path": paths, "place": images, "split": splits}, list(map(label, images))
     )
+
+
+def open_parquet(path: Path | str) -> pq.ParquetFile:
+    return pq.ParquetFile(access.open_binary(path) if is_remote(path) else path)
 
 
 def image_column(file: pq.ParquetFile) -> pa.Field | None:
@@ -59,7 +66,7 @@ def label_column(schema: pa.Schema) -> tuple[str | None, list[str]]:
 def _parquet_rows(source: Source, name: str) -> tuple[list[str | None], list[str | None]]:
     """Each row's own name and class."""
     try:
-        file = pq.ParquetFile(source.root / name)
+        file = open_parquet(source.root / name)
         if not (field := image_column(file)):
             raise InputError(
                 f"{name} has no column of image bytes. Its columns are {', '.join(file.schema_arrow.names)}."
@@ -99,7 +106,7 @@ def _read_parquet(source: Source, files: list[str]) -> Dataset:
 def read_images(source: Source) -> Dataset:
     """Any set of images: with boxes, with classes, or with nothing."""
     located, files = locate(source)
-    listed = [located.path.name] if located.path.is_file() else files
+    listed = files if located.is_folder else [located.path.name]
     if parquet := [file for file in listed if suffix(file) == ".parquet"]:
         return _read_parquet(located, parquet)
     if format := recognise(located, files):
@@ -118,25 +125,31 @@ def require_images(*datasets: Dataset) -> None:
 
 
 @functools.lru_cache(1)
-def _row_group(path: str, _modified: int, group: int) -> pa.ChunkedArray:
-    file = pq.ParquetFile(path)
+def _row_group(path: str, _version: str, group: int) -> pa.ChunkedArray:
+    file = open_parquet(path)
     column = file.read_row_group(group, [image_column(file).name], use_threads=False)[0]  # type: ignore[union-attr]
     return pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column
 
 
 @functools.lru_cache(8)
-def _group_starts(path: str, _modified: int) -> np.ndarray:
-    metadata = pq.read_metadata(path)
+def _group_starts(path: str, _version: str) -> np.ndarray:
+    metadata = open_parquet(path).metadata
     return np.cumsum([0, *(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))])
+
+
+@functools.lru_cache(8)
+def _version(uri: str, _period: float) -> str:
+    """Asked for again only now and then, because it costs a request."""
+    return access.stamps([uri])[0]
 
 
 def image_bytes(path: str, position: int | None) -> bytes:
     """An image file, or the image in a row of a Parquet file."""
     if suffix(path) != ".parquet":
         return read_bytes(path)
-    modified = Path(path).stat().st_mtime_ns
-    group = int(np.searchsorted(starts := _group_starts(path, modified), position or 0, "right")) - 1
-    if not (content := _row_group(path, modified, group)[(position or 0) - starts[group]].as_py()):
+    version = _version(path, time.monotonic() // 10) if is_remote(path) else access.stamps([path])[0]
+    group = int(np.searchsorted(starts := _group_starts(path, version), position or 0, "right")) - 1
+    if not (content := _row_group(path, version, group)[(position or 0) - starts[group]].as_py()):
         raise UnreadableImage("the row holds no image bytes")
     return content
 

@@ -1,23 +1,24 @@
 """Writes data sets: a copy in the input's own format with edits applied, or a conversion to another."""
 
-import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from fairset.data import access
 from fairset.data.formats import FORMATS, coco
 from fairset.data.formats.common import Files
 from fairset.data.images import turn_boxes
 from fairset.data.schema import Dataset, Edit
 from fairset.data.source import Source
-from fairset.data.storage import new_folder
+from fairset.data.storage import is_remote, new_folder
 from fairset.errors import InputError
 
 
 def refuse_inside(out: Path, *sources: Source) -> None:
     for path in (path for source in sources for path in (source.path, source.images) if path):
-        if out.resolve().is_relative_to(path.resolve()) or path.resolve().is_relative_to(out.resolve()):
+        target, given = (access.joined(place.resolve(), "") for place in (out, path))
+        if target.startswith(given) or given.startswith(target):
             raise InputError(f"{out} overlaps the input {path}, which is never written to. Choose an --out elsewhere.")
 
 
@@ -32,12 +33,15 @@ def write_files(out: Path, files: Files, copies: dict[str, str | Path], link: bo
         fill(folder, files)
         for parent in {(folder / name).parent for name in copies}:
             parent.mkdir(parents=True, exist_ok=True)
-        for name in copies.keys() - files.keys():
+
+        def place(name: str) -> None:
             # Label files are always copies: an editor would write through a link, into the input.
-            if link and isinstance(copies[name], str):
+            if link and isinstance(copies[name], str) and not is_remote(copies[name]):
                 (folder / name).symlink_to(copies[name])
             else:
-                shutil.copyfile(copies[name], folder / name)
+                access.copy(copies[name], folder / name)
+
+        list(access.each(place, copies.keys() - files.keys(), next(filter(is_remote, copies.values()), None)))
 
 
 def edited_copy(

@@ -4,13 +4,17 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from typing import TypeVar
 
+from fairset.data import access
 from fairset.data.images import SUFFIXES
+from fairset.data.storage import is_remote
 from fairset.errors import InputError
 
+T = TypeVar("T")
 MAX_LABEL_FILE_BYTES = 2 << 30
 CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 # Folders that say what a file is, not which one.
@@ -20,6 +24,10 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in CLUTTER
 
 
 def walk(root: Path) -> list[str]:
@@ -32,7 +40,7 @@ def walk(root: Path) -> list[str]:
             return
         with os.scandir(folder) as entries:
             for entry in entries:
-                if entry.name.startswith(".") or entry.name.lower() in CLUTTER:
+                if _is_clutter(entry.name):
                     continue
                 if entry.is_dir():
                     visit(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
@@ -40,10 +48,14 @@ def walk(root: Path) -> list[str]:
                     found.append(prefix + entry.name)
 
     try:
+        if is_remote(root):
+            # A key may hold two slashes in a row, which would make a part of its name an absolute path.
+            names = (name for name in access.remote_files(root) if all(name.split("/")))
+            return sorted(name for name in names if not any(map(_is_clutter, name.split("/"))))
         visit(root, "", frozenset())
         "".join(found).encode()
     except OSError as error:
-        raise InputError(f"{error.filename} can't be listed: {error.strerror}.") from error
+        raise InputError(f"{error.filename or root} can't be listed: {access.cause(error)}.") from error
     except UnicodeEncodeError as error:
         name = ascii(next(name for name in found if error.object[error.start] in name))
         raise InputError(
@@ -66,9 +78,13 @@ def with_suffix(name: str, ending: str) -> str:
 
 
 def read_label_bytes(path: Path) -> bytes:
-    if path.stat().st_size > MAX_LABEL_FILE_BYTES:
+    try:
+        content = access.read_up_to(path, MAX_LABEL_FILE_BYTES)
+    except OSError as error:
+        raise InputError(f"{path} can't be read: {access.cause(error)}.") from error
+    if content is None:
         raise InputError(f"{path.name} is larger than the limit of {MAX_LABEL_FILE_BYTES >> 30} GiB. Split it.")
-    return path.read_bytes()
+    return content
 
 
 def read_text(path: Path, encoding: str) -> str:
@@ -76,6 +92,18 @@ def read_text(path: Path, encoding: str) -> str:
         return read_label_bytes(path).decode(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
         raise InputError(f"{path.name} is not {encoding} text. Name its encoding with --encoding.") from error
+
+
+def read_each(root: Path, files: Iterable[str], read: Callable[[Path], T]) -> Iterator[T | InputError]:
+    """What `read` makes of each file, or why it could not: one bad file does not end a data set."""
+
+    def attempt(file: str) -> T | InputError:
+        try:
+            return read(root / file)
+        except InputError as error:
+            return error
+
+    return access.each(attempt, files, root)
 
 
 def read_lines(path: Path, encoding: str) -> list[str]:
@@ -113,17 +141,36 @@ class Finder:
 
     def __init__(self, root: Path, files: list[str] | None = None) -> None:
         self.root, self._files = root, files
+        self._prefix, self._remote = access.joined(root, ""), is_remote(root)
+
+    @cached_property
+    def _images(self) -> dict[str, None]:
+        return dict.fromkeys(filter(is_image, walk(self.root)) if self._files is None else self._files)
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         index = defaultdict(list)
-        for file in filter(is_image, walk(self.root)) if self._files is None else self._files:
+        for file in self._images:
             index[stem_key(file)[-1]].append(file)
         return index
 
+    def within(self, *folders: str) -> "Finder":
+        """A finder for a folder below. At a URI it shares this one's listing."""
+        if not (folder := "/".join(parts("/".join(folders)))):
+            return self
+        if not self._remote:
+            return Finder(self.root / folder)
+        below = [file[len(folder) + 1 :] for file in self._images if file.startswith(f"{folder}/")]
+        return Finder(self.root / folder, below)
+
+    def path(self, relative: str) -> str:
+        return self._prefix + relative
+
     def exact(self, name: str) -> str | None:
-        relative = "/".join(parts(name.removeprefix(f"{self.root}{os.sep}")))
-        return relative if os.path.isfile(f"{self.root}/{relative}") else None  # noqa: PTH113 (never raises)
+        relative = "/".join(parts(name.removeprefix(self._prefix)))
+        if self._remote:
+            return relative if relative in self._images else None
+        return relative if os.path.isfile(self.path(relative)) else None  # noqa: PTH113 (never raises)
 
     def candidates(self, name: str) -> list[str]:
         """The files that fit the name best."""

@@ -3,18 +3,21 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from fairset.data import access
+from fairset.data.storage import is_remote
 
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".ppm", ".pgm"}
 )
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 MAX_FILE_BYTES = 1 << 30
+HEADER_BYTES = 1 << 16
 QUARTER_TURNS = (5, 6, 7, 8)
 
 # Pillow refuses images above 178 megapixels, which is our limit too. It warns from half of that, where real ones exist.
@@ -27,6 +30,8 @@ class UnreadableImage(Exception):
 
 @contextmanager
 def _opened(source: str | bytes) -> Iterator[Image.Image]:
+    if isinstance(source, str) and is_remote(source):
+        source = read_bytes(source)
     try:
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
             yield image
@@ -38,11 +43,12 @@ def _opened(source: str | bytes) -> Iterator[Image.Image]:
 
 def read_bytes(path: str) -> bytes:
     try:
-        if Path(path).stat().st_size > MAX_FILE_BYTES:
-            raise UnreadableImage(f"larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
-        return Path(path).read_bytes()
+        content = access.read_up_to(path, MAX_FILE_BYTES)
     except OSError as error:
-        raise UnreadableImage(error.strerror) from error
+        raise UnreadableImage(access.cause(error)) from error
+    if content is None:
+        raise UnreadableImage(f"larger than the limit of {MAX_FILE_BYTES >> 30} GiB")
+    return content
 
 
 def _upright_size(image: Image.Image) -> tuple[int, int, int]:
@@ -55,6 +61,10 @@ def _upright_size(image: Image.Image) -> tuple[int, int, int]:
 
 def probe(source: str | bytes) -> tuple[int, int, int]:
     """Upright width and height, and the EXIF orientation, from the header alone."""
+    if isinstance(source, str) and is_remote(source):
+        with suppress(OSError, UnreadableImage), _opened(access.remote_opening(source, HEADER_BYTES)) as image:
+            if image.format in ("JPEG", "PNG"):  # Others may keep a part of their header at the end.
+                return _upright_size(image)
     with _opened(source) as image:
         return _upright_size(image)
 

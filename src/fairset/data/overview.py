@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from fairset.data.access import REQUESTS_AT_ONCE
 from fairset.data.boxes import Boxes, side
 from fairset.data.images import UnreadableImage, decode
 from fairset.data.schema import Dataset, Problem
+from fairset.data.storage import is_remote
 
 # COCO's size bands, with the smallest split in two: distant pedestrians are often under 16 pixels.
 SIZE_BANDS = {"under 16 px": 0, "16 to 32 px": 16, "32 to 96 px": 32, "96 px and up": 96}
@@ -33,7 +35,9 @@ def _damaged_images(dataset: Dataset) -> list[Problem]:
             return Problem(dataset.names[row], "unreadable image", str(error), skipped=True)
         return None
 
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(
+        REQUESTS_AT_ONCE if is_remote(dataset.source.images or dataset.source.path) else None
+    ) as pool:
         return list(filter(None, pool.map(problem, np.flatnonzero(dataset.present).tolist())))
 
 

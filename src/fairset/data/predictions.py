@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fairset.data import access
 from fairset.data.boxes import area, best_by, iou, same_image_pairs
 from fairset.data.files import Finder, read_text, walk
 from fairset.data.formats import coco, common, yolo
@@ -39,10 +40,12 @@ class _Reader:
             self.found.append((row, label, score, *box))
 
     def read_text_files(self) -> None:
-        for file in common.text_label_files(walk(self.path)):
+        files, encoding = common.text_label_files(walk(self.path)), self.dataset.source.encoding
+        texts = access.each(lambda file: read_text(self.path / file, encoding), files, self.path)
+        for file, text in zip(files, texts, strict=True):
             row = self.row_named(file)
             size = [1, 1] if row is None else self.dataset.sizes[row].tolist()
-            for line in filter(str.strip, read_text(self.path / file, self.dataset.source.encoding).splitlines()):
+            for line in filter(str.strip, text.splitlines()):
                 try:
                     *fields, score = line.split()
                     label, box, _ = yolo.parse_row(fields)
@@ -86,13 +89,14 @@ def read_predictions(dataset: Dataset, path: Path, voter: int) -> tuple[Detectio
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path after --predictions.")
     reader = _Reader(dataset, path)
-    reader.read_text_files() if path.is_dir() else reader.read_results()
+    is_folder = path.is_dir()
+    reader.read_text_files() if is_folder else reader.read_results()
     values = np.array(reader.found).reshape(-1, 7)
     image, label = values[:, :2].astype(np.int64).T
     found = Detections(
         image, values[:, 3:].astype(np.float32), label, values[:, 2].astype(np.float32), np.full(len(image), voter)
     )
-    if path.is_file() and not dataset.class_ids and len(dataset.labels) and _counts_from_one(found, dataset):
+    if not is_folder and not dataset.class_ids and len(dataset.labels) and _counts_from_one(found, dataset):
         found = replace(found, label=found.label - 1)
     known = (found.label >= 0) & (found.label < len(dataset.classes))
     reader.skipped["name a class that the data set lacks"] += int((~known).sum())

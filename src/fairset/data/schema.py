@@ -1,5 +1,6 @@
 """The one table that every format is read into: a row per image."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -32,6 +33,7 @@ IMAGES = pa.schema([
     ("readable", pa.bool_()),  # The image's header and its label file could be read.
     ("doubtful", pa.bool_()),  # Its labels may have been misread or are incomplete, so nothing edits them.
     ("category", pa.string()),  # The whole image's class, in a set without boxes.
+    ("fields", pa.map_(pa.string(), pa.string())),  # What else the input says about it, such as its annotator.
     ("labels", pa.list_(LABEL)),
 ])  # fmt: skip
 
@@ -92,6 +94,15 @@ class Dataset:
     @cached_property
     def sizes(self) -> np.ndarray:
         return np.stack([self.column("width"), self.column("height")], 1)
+
+    @cached_property
+    def fields(self) -> dict[str, np.ndarray]:
+        """What else the input says about its images, by name: text, or None, for each image."""
+        columns: dict[str, np.ndarray] = defaultdict(lambda: np.full(len(self), None, object))
+        for row, pairs in enumerate(self.table["fields"].to_pylist()):
+            for name, value in pairs or ():
+                columns[name][row] = value
+        return dict(columns)
 
     @cached_property
     def labels(self) -> Labels:

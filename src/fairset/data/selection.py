@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairset.data import export, storage
-from fairset.data.collections import image_bytes, image_column, label_column
+from fairset.data.collections import image_bytes, image_column, label_column, open_parquet
 from fairset.data.files import parts, split_in
 from fairset.data.formats import FORMATS
 from fairset.data.schema import IMAGES, Dataset
@@ -60,7 +60,7 @@ def _write_parquet(
     sources = dataset.column("source")
     with storage.new_folder(out) as folder:
         for number, source in enumerate(dict.fromkeys(sources)):
-            file, own = pq.ParquetFile(dataset.source.root / source), sources == source
+            file, own = open_parquet(dataset.source.root / source), sources == source
             targets = {source: kept[own]} if splits is None else {
                 f"{split}-{number:05d}.parquet": (kept & (splits == split))[own] for split in sorted(set(splits))
             }  # fmt: skip

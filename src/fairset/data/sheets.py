@@ -4,9 +4,9 @@ import csv
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fairset.data.files import read_text
+from fairset.data.storage import read_table
 from fairset.errors import InputError
 
 SEPARATORS = ",;\t|"
@@ -15,7 +15,7 @@ SEPARATORS = ",;\t|"
 def _rows(path: Path, columns: tuple[str, ...], encoding: str) -> list[list[str]]:
     """From the header on. Titles above it are passed over, and it shows which separator the file uses."""
     if path.suffix.lower() == ".parquet":
-        table = pq.read_table(path)
+        table = read_table(path)
         return [
             table.column_names,
             *(["" if cell is None else str(cell) for cell in row.values()] for row in table.to_pylist()),

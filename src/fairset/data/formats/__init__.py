@@ -22,14 +22,12 @@ LINES = {
 
 
 def _openings(source: Source, files: list[str]) -> Iterator[bytes]:
-    for file in files[:: len(files) // FILES_TRIED + 1]:
-        with (source.root / file).open("rb") as stream:
-            yield stream.read(4096).replace(b"\0", b"")
+    return common.openings(source, files[:: len(files) // FILES_TRIED + 1], 4096)
 
 
 def recognise(source: Source, files: list[str]) -> str | None:
     """By content, because a folder of plain images may hold XML and text files too."""
-    if source.path.is_file():
+    if not source.is_folder:
         return {".json": "coco", ".yaml": "yolo", ".yml": "yolo"}.get(suffix(source.path.name))
     if coco.label_files(source, files):
         return "coco"
@@ -48,7 +46,7 @@ def locate(source: Source) -> tuple[Source, list[str]]:
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
     source = replace(source, path=source.path.absolute(), images=source.images and source.images.absolute())
-    return source, walk(source.root) if source.path.is_dir() or recognise(source, []) == "yolo" else []
+    return source, walk(source.root) if source.is_folder or recognise(source, []) == "yolo" else []
 
 
 def read_dataset(source: Source) -> Dataset:

@@ -10,14 +10,17 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fairset.data.builder import Builder, Entry
-from fairset.data.files import Finder, parts, read_text, split_in, split_of, suffix
-from fairset.data.formats.common import Edits, Files
+from fairset.data.fields import Annotators, scalars
+from fairset.data.files import Finder, is_image, parts, read_text, split_in, split_of, suffix
+from fairset.data.formats.common import Edits, Files, openings
 from fairset.data.schema import EDGES, Dataset
 from fairset.data.source import Source
 from fairset.errors import InputError
 
 KNOWN = frozenset({"id", "image_id", "category_id", "bbox", "area", "iscrowd"})
+IMAGE_KEYS = frozenset({"id", "file_name", "width", "height", "split"})
 NAMES_TRIED = 50
+OPENING = re.compile(rb'"(categories|licenses|file_name|category_id)"')
 
 
 def load_json(path: Path, encoding: str, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
@@ -39,32 +42,38 @@ def key(value: Any) -> str:
 
 def label_files(source: Source, files: list[str]) -> list[str]:
     """The JSON files that open like COCO. Its captions and key points describe the same images again."""
-
-    def opens_like_coco(file: str) -> bool:
-        with (source.root / file).open("rb") as stream:
-            return bool(
-                re.search(rb'"(categories|licenses|file_name|category_id)"', stream.read(1 << 16).replace(b"\0", b""))
-            )
-
-    if source.path.is_file():
+    if not source.is_folder:
         return [source.path.name] if suffix(source.path.name) == ".json" else []
-    found = [file for file in files if suffix(file) == ".json" and opens_like_coco(file)]
+    files = [file for file in files if suffix(file) == ".json"]
+    found = [file for file, text in zip(files, openings(source, files, 1 << 16), strict=True) if OPENING.search(text)]
     return [file for file in found if PurePosixPath(file).name.startswith("instances")] or found
 
 
-def _image_finder(source: Source, file: str, names: list[str]) -> tuple[Finder, bool]:
-    """The folder that the file's names start from, and whether it may be searched for those that are not there."""
-    label_file = source.root / file
-    subset = label_file.name.split(".")[0].removeprefix("instances_")
-    homes = [label_file.parent, *[label_file.parent.parent] * (label_file.parent.name.lower() == "annotations")]
-    tails = (subset, f"images/{subset}", f"{subset}/images", "", "images", "data", "JPEGImages")
+def _top_finder(source: Source, files: list[str]) -> Finder:
+    """The folder that holds all images, however deep."""
     if source.images:
-        homes = [source.images / PurePosixPath(file).parent, source.images]
-    finders = [Finder(home / tail) for home in homes for tail in tails]
-    hits = [sum(bool(finder.exact(name)) for name in names[:: len(names) // NAMES_TRIED + 1]) for finder in finders]
-    if max(hits):
-        return finders[hits.index(max(hits))], True
-    return Finder(source.images or homes[-1]), bool(source.images) or source.path.is_dir()
+        return Finder(source.images)
+    if source.root.name.lower() == "annotations":
+        return Finder(source.root.parent)
+    return Finder(source.root, list(filter(is_image, files)) if source.is_folder else None)
+
+
+def _image_finder(source: Source, top: Finder, file: str, names: list[str]) -> tuple[Finder, str, bool]:
+    """The folder that the file's names start from, its place in a copy, and whether it may be searched."""
+    *folders, file_name = parts(file)
+    above = not source.images and top.root != source.root
+    folders = [source.root.name] * above + folders
+    subset = file_name.split(".")[0].removeprefix("instances_")
+    homes = [folders, *[folders[:-1]] * (folders[-1:] != [] and folders[-1].lower() == "annotations")]
+    homes += [[]] * bool(source.images)
+    tails = (subset, f"images/{subset}", f"{subset}/images", "", "images", "data", "JPEGImages")
+    places = ["/".join(filter(None, (*home, tail))) for home in homes for tail in tails]
+    sample = names[:: len(names) // NAMES_TRIED + 1]
+    hits = [sum(map(bool, map(top.within(place).exact, sample))) for place in places]
+    place = places[hits.index(max(hits))] if max(hits) else "/".join(homes[-1])
+    inside = f"{place}/".removeprefix(f"{source.root.name}/" * above)
+    prefix = inside.lstrip("/") if source.is_folder and not (above and inside == f"{place}/") else ""
+    return top.within(place), prefix, bool(max(hits) or source.images or source.is_folder)
 
 
 def _classes(builder: Builder, file: str, categories: list[Any]) -> dict[str, int]:
@@ -80,7 +89,7 @@ def _class_name(category: dict[str, Any]) -> str:
     return unicodedata.normalize("NFC", str(category.get("name") or category["id"]).strip())
 
 
-def _read_images(builder: Builder, file: str, images: list[Any]) -> dict[str, int]:
+def _read_images(builder: Builder, top: Finder, file: str, images: list[Any]) -> dict[str, int]:
     """Row by image id."""
     source = builder.source
     named = {
@@ -90,20 +99,19 @@ def _read_images(builder: Builder, file: str, images: list[Any]) -> dict[str, in
     }
     for position in sorted(set(range(len(images))) - set(named)):
         builder.skip(file, "malformed label", f"image {position + 1} has no `file_name`")
-    finder, may_search = _image_finder(source, file, [str(image["file_name"]) for image in named.values()])
+    finder, prefix, may_search = _image_finder(source, top, file, [str(image["file_name"]) for image in named.values()])
     folders = [*parts(file)[:-1], *re.split(r"[_. -]", PurePosixPath(file).stem)]
-    file_split = split_in(folders if source.path.is_dir() else [*folders, source.root.name])
-    home = source.images or source.root
-    prefix = finder.root.relative_to(home) if finder.root.is_relative_to(home) and source.path.is_dir() else Path()
+    file_split = split_in(folders if source.is_folder else [*folders, source.root.name])
     uses = Counter(key(image.get("id")) for image in named.values())
     rows = {}
     for position, image in named.items():
         name = str(image["file_name"])
         found = finder.exact(name) or (finder.find(name) if may_search else None)
         split = split_in([str(image.get("split"))]) or file_split or split_of(name)
-        place = (prefix / (found or "/".join(parts(name)))).as_posix()
-        entry = Entry(name, found and f"{finder.root}/{found}", place, file, position, split)
+        place = prefix + (found or "/".join(parts(name)))
+        entry = Entry(name, found and finder.path(found), place, file, position, split)
         entry.width, entry.height = builder.declared_size(entry, image.get("width"), image.get("height"))
+        entry.fields = scalars(image, IMAGE_KEYS)
         entry.id = id = key(image.get("id"))
         rows[id] = builder.add_image(entry)
         if uses[id] > 1:
@@ -113,8 +121,9 @@ def _read_images(builder: Builder, file: str, images: list[Any]) -> dict[str, in
     return rows
 
 
-def _read_file(builder: Builder, file: str) -> None:
+def _read_file(builder: Builder, top: Finder, file: str) -> None:
     extras: set[str] = set()
+    annotators = Annotators()
 
     def slim(item: dict[str, Any]) -> Any:
         """Annotations become tuples as they are parsed, so that masks are never all in memory."""
@@ -123,6 +132,7 @@ def _read_file(builder: Builder, file: str) -> None:
         get = item.get
         if not KNOWN.issuperset(item):
             extras.update(name for name in item.keys() - KNOWN if item[name])
+            annotators.add(key(item["image_id"]), item)
         ignore = get("iscrowd") in (1, "1") or get("ignore") in (1, "1")
         return (
             get("id"),
@@ -138,7 +148,9 @@ def _read_file(builder: Builder, file: str) -> None:
         raise InputError(f"{file} is not a COCO data set: it has no list of `images`.")
     classes = _classes(builder, file, content.get("categories") or [])
     builder.class_ids |= classes
-    rows = _read_images(builder, file, content["images"])
+    rows = _read_images(builder, top, file, content["images"])
+    for entry in (builder.entries[row] for row in rows.values()):
+        annotators.credit(entry.id, entry)
     builder.extras |= {f"`{name}`" for name in extras}
     annotations = content.get("annotations") or []
     for position, annotation in enumerate(annotations):
@@ -166,11 +178,12 @@ def _read_file(builder: Builder, file: str) -> None:
 
 def read(source: Source, files: list[str]) -> Dataset:
     builder, found = Builder(source, "coco"), label_files(source, files)
+    top = _top_finder(source, files)
     for file in found:
-        _read_file(builder, file)
+        _read_file(builder, top, file)
     builder.settle_names()
     places = {entry.place for entry in builder.entries}
-    return builder.build([file for file in files if file not in places] if source.path.is_dir() else found)
+    return builder.build([file for file in files if file not in places] if source.is_folder else found)
 
 
 def _box(xyxy: tuple[float, ...], digits: int) -> dict[str, Any]:

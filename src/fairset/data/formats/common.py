@@ -4,14 +4,17 @@ import codecs
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 import numpy as np
 
+from fairset.data import access
 from fairset.data.builder import Builder, Entry
 from fairset.data.files import (
     Finder,
     is_image,
+    read_each,
     read_label_bytes,
     read_lines,
     read_text,
@@ -25,6 +28,7 @@ from fairset.data.schema import Dataset, Edit
 from fairset.data.source import Source
 from fairset.errors import InputError
 
+T = TypeVar("T")
 # Files to write, by their path in the new data set.
 Files = dict[str, bytes]
 Edits = Mapping[int, Sequence[Edit]]
@@ -35,6 +39,18 @@ NOT_LABELS = re.compile(
 
 def number(value: float, digits: int = 2) -> str:
     return np.format_float_positional(value, digits, trim="-")
+
+
+def openings(source: Source, files: list[str], count: int) -> Iterator[bytes]:
+    """The first bytes of each file, in which patterns also match UTF-16."""
+
+    def opening(file: str) -> bytes:
+        try:
+            return access.opening(source.root / file, count).replace(b"\0", b"")
+        except OSError as error:
+            raise InputError(f"{source.root / file} can't be read: {access.cause(error)}.") from error
+
+    return access.each(opening, files, source.root)
 
 
 def split_lists(files: list[str]) -> dict[str, str]:
@@ -98,7 +114,7 @@ class Layout:
             source = self.label_file.get(image)
             split = self.splits.get(image) or split_of(image) or split_of(source or "")
             place = f"images/{image}" if self.source.images and len(stem_key(image)) > image.count("/") else image
-            row = self.builder.add_image(Entry(image, str(self.image_root / image), place, source, split=split))
+            row = self.builder.add_image(Entry(image, self.finder.path(image), place, source, split=split))
             used.add(image)
             if source:
                 rows[source] = row
@@ -109,14 +125,17 @@ class Layout:
         self.files = [file for file in self.files if file not in used]
         return rows
 
+    def contents(self, rows: dict[str, int], read: Callable[[Path], T]) -> Iterator[tuple[int, T]]:
+        """Image row and content of every label file that can be read."""
+        for (file, row), content in zip(rows.items(), read_each(self.source.root, rows, read), strict=True):
+            if isinstance(content, InputError):
+                self.builder.skip_image(self.builder.entries[row], file, "malformed label file", str(content))
+            else:
+                yield row, content
+
     def lines(self, rows: dict[str, int]) -> Iterator[tuple[int, int, list[str]]]:
         """Image row, line number and fields of every line in the label files."""
-        for file, row in rows.items():
-            try:
-                text = read_text(self.source.root / file, self.source.encoding)
-            except (InputError, OSError) as error:
-                self.builder.skip_image(self.builder.entries[row], file, "malformed label file", str(error))
-                continue
+        for row, text in self.contents(rows, lambda path: read_text(path, self.source.encoding)):
             for position, line in enumerate(text.splitlines()):
                 if (fields := line.split()) and not fields[0].startswith("#"):
                     yield row, position, fields
@@ -124,6 +143,14 @@ class Layout:
 
 def encode_like(text: str, original: bytes, source: Source) -> bytes:
     return (codecs.BOM_UTF8 if original.startswith(codecs.BOM_UTF8) else b"") + text.encode(source.encoding)
+
+
+def originals(dataset: Dataset, edits: Edits) -> Iterator[tuple[int, Sequence[Edit], str | None, bytes]]:
+    """Each edited image's row and edits, and the name and content of its label file, if it has one."""
+    sources, root = dataset.column("source"), dataset.source.root
+    contents = access.each(lambda row: read_label_bytes(root / sources[row]) if sources[row] else b"", edits, root)
+    for (row, changes), content in zip(edits.items(), contents, strict=True):
+        yield row, changes, sources[row], content
 
 
 def rewrite_lines(
@@ -134,9 +161,7 @@ def rewrite_lines(
 ) -> Files:
     """Label files with one label a line. Lines without an edit keep every byte."""
     files = {}
-    for row, changes in edits.items():
-        file = dataset.table["source"][row].as_py()
-        original = read_label_bytes(dataset.source.root / file) if file else b""
+    for row, changes, file, original in originals(dataset, edits):
         lines = original.decode(dataset.source.encoding).removeprefix("\ufeff").splitlines(keepends=True)
         ending = "\r\n" if b"\r\n" in original else "\n"
         for edit in changes:

@@ -1,12 +1,13 @@
 """Pascal VOC: an XML file per image. Edges are taken as they stand, as labelling tools write them."""
 
 import unicodedata
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from lxml import etree
 from lxml.builder import E
 
 from fairset.data.builder import Builder
+from fairset.data.fields import scalars
 from fairset.data.files import read_label_bytes, suffix
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
@@ -15,15 +16,16 @@ from fairset.data.source import Source
 from fairset.errors import InputError
 
 TAGS = ("xmin", "ymin", "xmax", "ymax")
+IMAGE_TAGS = frozenset({"filename", "path", "segmented"})
 KNOWN = frozenset({"name", "bndbox", "difficult"})
 
 
-def _parse(source: Source, file: str) -> etree._Element:
+def _parse(source: Source, content: bytes) -> etree._Element:
     encoding = None if source.encoding == "utf-8" else source.encoding  # XML declares its own.
     parser = etree.XMLParser(resolve_entities=False, no_network=True, encoding=encoding)
     try:
-        root = etree.fromstring(read_label_bytes(source.root / file).lstrip(), parser)
-    except (etree.XMLSyntaxError, OSError) as error:
+        root = etree.fromstring(content.lstrip(), parser)
+    except etree.XMLSyntaxError as error:
         hint = " Name its encoding with --encoding." if "encoding" in str(error).lower() else ""
         raise InputError(f"not valid XML: {error}.{hint}") from error
     if next(root.iter(etree.Entity), None) is not None:
@@ -45,27 +47,33 @@ def _number(element: etree._Element, path: str) -> float:
 
 
 def read(source: Source, files: list[str]) -> Dataset:
+    def parsed(path: Path) -> etree._Element:
+        return _parse(source, read_label_bytes(path))
+
     builder = Builder(source, "voc")
     layout = Layout(builder, files)
     label_files = [file for file in files if suffix(file) == ".xml"]
     for file in sorted(label_files, key=lambda file: not layout.finder.candidates(file)):
         try:
-            given = "" if layout.finder.find(file) else _text(_parse(source, file), "filename")
+            given = "" if layout.finder.find(file) else _text(parsed(source.root / file), "filename")
         except InputError:
             given = ""
         layout.pair(file, str(PurePosixPath(file).parent / given), given)
-    for file, row in layout.add_images().items():
-        try:
-            _read_file(builder, row, _parse(source, file))
-        except InputError as error:
-            builder.skip_image(builder.entries[row], file, "malformed label file", str(error))
+    for row, root in layout.contents(layout.add_images(), parsed):
+        _read_file(builder, row, root)
     builder.sort_classes()
     return builder.build(layout.files)
+
+
+def _field_name(leaf: etree._Element) -> str:
+    return ".".join([str(element.tag) for element in (*leaf.iterancestors(), leaf) if element.getparent() is not None])
 
 
 def _read_file(builder: Builder, row: int, root: etree._Element) -> None:
     entry = builder.entries[row]
     entry.width, entry.height = builder.declared_size(entry, _text(root, "size/width"), _text(root, "size/height"))
+    leaves = (*root.iterchildren(etree.Element), *root.iterfind("source/*"), *root.iterfind("owner/*"))
+    entry.fields = scalars({_field_name(leaf): leaf.text for leaf in leaves if not len(leaf)}, IMAGE_TAGS)
     for position, element in enumerate(root.findall("object")):
         try:
             box, name = [_number(element, f"bndbox/{tag}") for tag in TAGS], _text(element, "name")
@@ -101,9 +109,9 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
         common.without_dropped(dataset, common.image_lists(dataset), dropped),
         common.beside(dataset, ".xml"),
     )
-    for row, changes in edits.items():
-        file, place = (dataset.table[name][row].as_py() for name in ("source", "place"))
-        root = _parse(dataset.source, file) if file else _annotation(PurePosixPath(place).name, *dataset.sizes[row])
+    for row, changes, file, original in common.originals(dataset, edits):
+        place = dataset.table["place"][row].as_py()
+        root = _parse(dataset.source, original) if file else _annotation(PurePosixPath(place).name, *dataset.sizes[row])
         elements = root.findall("object")
         for edit in changes:
             if edit.position is None:

@@ -21,7 +21,7 @@ MAX_UNNAMED_CLASSES = 10_000
 def _config(source: Source, files: list[str]) -> tuple[str | None, dict[str, Any]]:
     """The YAML file that names the classes, and its content, with every value as text: `no` may be a class."""
     found = {}
-    for file in [source.path.name] if source.path.is_file() else [file for file in files if "/" not in file]:
+    for file in [file for file in files if "/" not in file] if source.is_folder else [source.path.name]:
         if suffix(file) in (".yaml", ".yml"):
             try:
                 content = yaml.load(read_text(source.root / file, source.encoding), yaml.BaseLoader)

@@ -1,5 +1,6 @@
 """How a data set is read."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -14,7 +15,11 @@ class ReadSettings(Settings):
     encoding: Encoding = Field("utf-8", description="The label files' text encoding.")
 
     def source(self) -> Source:
-        return Source(self.dataset, self.images, self.encoding)
+        return self.source_at(self.dataset, self.images)
+
+    def source_at(self, path: Path, images: Path | None = None) -> Source:
+        """Another data set of the same job, read in the same way."""
+        return Source(path, images, self.encoding)
 
 
 class ConvertSettings(ReadSettings):
