@@ -32,15 +32,15 @@ class EncodeImages(EmbedImages):
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         seen = super().__call__(batch)
-        for path, sampled, digest in zip(batch["path"], batch["sampled"], seen["digest"].to_pylist(), strict=True):
-            if sampled.as_py() and digest:
-                self.cache.features(path.as_py(), digest, evict=True)
+        for image, digest in zip(batch.to_pylist(), seen["digest"].to_pylist(), strict=True):
+            if image["sampled"] and digest:
+                self.cache.features(image["path"], digest, image["position"], evict=True)
         return seen
 
 
 @dataclass(frozen=True)
 class Training:
-    images: pa.Table  # path, digest, labels and ignored.
+    images: pa.Table  # path, digest, labels and ignored; and position, for images in Parquet files.
     classes: int
     steps: int
     seed: int
@@ -52,9 +52,9 @@ def train_fold(cache: FeatureCache, job: Training) -> Iterator[int]:
     """Yields the number of steps taken since it last did."""
     labels, ignored = (unpack(Boxes, job.images[name]) for name in ("labels", "ignored"))
     examples = []
-    for row, image in enumerate(job.images.select(["path", "digest"]).to_pylist()):
+    for row, image in enumerate(job.images.drop_columns(["labels", "ignored"]).to_pylist()):
         own = labels[labels.image == row]
-        features = cache.features(image["path"], image["digest"], evict=True)
+        features = cache.features(image["path"], image["digest"], image.get("position"), evict=True)
         examples.append(Example(features, own.xyxy, own.label, ignored.xyxy[ignored.image == row]))
     torch.manual_seed(job.seed)
     heads = Heads.load(job.start_from, job.classes) if job.start_from else Heads(job.classes)
@@ -75,8 +75,8 @@ class PredictOutOfFold:
     def __call__(self, batch: pa.Table) -> pa.Table:
         shown = Boxes.concat([unpack(Boxes, batch["labels"]), unpack(Planted, batch["planted"])])
         found, looks = [], []
-        for row, image in enumerate(batch.select(["path", "digest", "fold"]).to_pylist()):
-            features = self.cache.features(image["path"], image["digest"])
+        for row, image in enumerate(batch.select(["path", "digest", "position", "fold"]).to_pylist()):
+            features = self.cache.features(image["path"], image["digest"], image["position"])
             detections, look = self.heads[image["fold"]].examine(features, shown.xyxy[shown.image == row])
             found.append(replace(detections, image=detections.image + row))
             looks.append(look)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
+from fairset.data import storage
 from fairset.data.files import Finder, folded
 from fairset.data.sheets import read_sheet
 from fairset.duplicates.evaluation import compare_models
@@ -39,12 +39,12 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     run = finished_run(settings.run)
     if run.header["command"] != "dedup" or not (run.path / "replacements.parquet").exists():
         raise InputError(f"{run.path} has no fair test set. Evaluate a `dedup` run that had a test split.")
-    images = pq.read_table(
+    images = storage.read_table(
         run.path / "images.parquet", columns=["image", "split", "label", "removed", "readable"]
     ).to_pylist()
     test = [image for image in images if image["split"] == "test" and image["label"] and image["readable"]]
     kept, removed = ({i["image"]: i["label"] for i in test if i["removed"] == gone} for gone in (False, True))
-    replaced = pq.read_table(run.path / "replacements.parquet").drop_null().to_pylist()
+    replaced = storage.read_table(run.path / "replacements.parquet").drop_null().to_pylist()
     added = {image["replacement"]: image["label"] for image in replaced}
     if not kept and not added:
         raise InputError("The fair test set has no image with a class, so there is no error to measure.")

@@ -1,16 +1,15 @@
 """Where a cleaning run's opinions come from: heads trained for each fold, or the user's own predictions."""
 
-import shutil
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import ray.data
 
 from fairset.actors.detection import EncodeImages, PredictOutOfFold, Training, train_fold
+from fairset.data import storage
 from fairset.data.boxes import Boxes
 from fairset.data.columns import pack
 from fairset.data.opinions import Detections
@@ -125,11 +124,11 @@ class FoldHeads(Voters):
         return matcher.usable, setup.fold_links(pairs, matcher.usable)
 
     def _files(self) -> dict[str, pa.Array]:
-        return {"path": self.dataset.table["path"], "digest": pa.array(self.digests, pa.string())}
+        places = {name: self.dataset.table[name] for name in ("path", "position")}
+        return places | {"digest": pa.array(self.digests, pa.string())}
 
     def learn(self, lesson: Lesson) -> None:
         previous, self.folder = self.folder, self.work / f"round-{lesson.number}"
-        self.folder.mkdir(parents=True, exist_ok=True)
         usable, folds = lesson.images & self.sample, self.settings.folds
         setup.require_separate(lesson.fold, usable & np.isin(np.arange(len(usable)), lesson.labels.image))
         boxes = {"labels": lesson.labels.bare(), "ignored": lesson.ignored.bare()}
@@ -156,7 +155,9 @@ class FoldHeads(Voters):
         return stages.on_tasks(data, score_batch, BOX_WEIGHTS, classes, light=True)
 
     def save(self, folder: Path) -> None:
-        shutil.copytree(str(self.folder), folder, dirs_exist_ok=True)
+        assert self.folder is not None
+        for fold in range(self.settings.folds):
+            storage.write_whole(heads_file(folder, fold), heads_file(self.folder, fold).read_bytes())
         others = [[k for k in range(self.settings.folds) if k != fold] for fold in range(self.settings.folds)]
         trained_by = [others[fold] if used else [] for fold, used in zip(self.fold, self.trained, strict=True)]
         table = pa.table({
@@ -165,5 +166,5 @@ class FoldHeads(Voters):
             "fold": self.fold,
             "trained_by": pa.array(trained_by, pa.list_(pa.int64())),
         })  # fmt: skip
-        pq.write_table(table.filter(table["sha256"].is_valid()), folder / "images.parquet")
+        storage.write_table(folder / "images.parquet", table.filter(table["sha256"].is_valid()))
         self.cache.trim(self.cache.max_bytes)

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from safetensors.torch import load_file, save_file
 
 from fairset.data.boxes import Boxes
 from fairset.errors import InputError
@@ -17,6 +16,7 @@ from fairset.labels.planting import Planted
 from fairset.labels.verdict import Issues, Judges
 from fairset.models.encoder import ENCODER, Features
 from fairset.models.heads import BOX_WEIGHTS, Heads
+from fairset.models.tensor_files import read_tensors, write_tensors
 
 MODEL_FORMAT = 1
 
@@ -37,7 +37,7 @@ class CleaningModel:
     def save(self) -> None:
         """Beside the heads, which their trainers wrote."""
         for name in ("labels", "objects"):
-            save_file(getattr(self.judges, name).tensors, self.folder / f"judge-{name}.safetensors")
+            write_tensors(self.folder / f"judge-{name}.safetensors", getattr(self.judges, name).tensors)
         manifest = {
             "format": MODEL_FORMAT,
             "encoder": ENCODER if self.input_pixels else None,
@@ -51,7 +51,7 @@ class CleaningModel:
         stored = json.loads((folder / "model.json").read_bytes())
         if stored["format"] > MODEL_FORMAT:
             raise InputError(f"{folder} has format {stored['format']}, from a later Fairset. Upgrade to open it.")
-        labels, objects = (Judge(load_file(folder / f"judge-{name}.safetensors")) for name in ("labels", "objects"))
+        labels, objects = (Judge(read_tensors(folder / f"judge-{name}.safetensors")) for name in ("labels", "objects"))
         judges = Judges(labels, objects, np.array(stored["judged_classes"]))
         return cls(folder, stored["classes"], judges, stored["voters"], stored["folds"], stored["input_pixels"])
 

@@ -71,6 +71,7 @@ def image_table(dataset: Dataset, judged: np.ndarray, rounds: list[Round]) -> pa
         "path": dataset.table["path"],
         "width": dataset.table["width"],
         "height": dataset.table["height"],
+        "position": dataset.table["position"],
     })  # fmt: skip
     return table.filter(judged).sort_by("quality")
 

@@ -1,5 +1,6 @@
 """The frozen encoders that every detection head reads: DINOv2 says what is there, ResNet-18 where its edges are."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -89,3 +90,9 @@ class Encoder:
         resized = F.interpolate(batch.float(), [cells * DINO_PATCH for cells in seen], mode="bicubic", antialias=True)
         patches = self.dino(resized.to(batch.dtype)).last_hidden_state[:, 1:]
         return F.interpolate(patches.mT.unflatten(2, seen).float(), grid, mode="bilinear")
+
+
+@functools.cache
+def shared_encoder() -> Encoder:
+    """One for each process, so that a worker's later stages load nothing."""
+    return Encoder()

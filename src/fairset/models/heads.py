@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torchvision.ops import nms
 
@@ -13,6 +12,7 @@ from fairset.models.dense_head import SAME_OBJECT_IOU, DenseHead, find_objects
 from fairset.models.device import autocast, device
 from fairset.models.encoder import Features, Maps, stack
 from fairset.models.region_head import RegionHead, sides
+from fairset.models.tensor_files import read_tensors, write_tensors
 
 VOTERS = ("dense head", "region head")
 # The region head places edges far better, above all on large objects.
@@ -32,13 +32,11 @@ class Heads(nn.Module):
     @classmethod
     def load(cls, file: Path, classes: int) -> "Heads":
         heads = cls(classes)
-        heads.load_state_dict(load_file(file))
+        heads.load_state_dict(read_tensors(file))
         return heads.eval()
 
     def save(self, file: Path) -> None:
-        partial = file.with_suffix(".partial")
-        save_file(self.state_dict(), partial)
-        partial.replace(file)
+        write_tensors(file, self.state_dict())
 
     @torch.inference_mode()
     def examine(self, features: Features, shown: np.ndarray) -> tuple[Detections, Looks]:

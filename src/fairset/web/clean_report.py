@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from PIL import Image
 
+from fairset.data import storage
+from fairset.data.collections import image_bytes
 from fairset.data.images import UnreadableImage, decode
 from fairset.data.schema import EDGES
 from fairset.labels.kinds import KINDS
@@ -19,7 +20,7 @@ MIN_VIEW_PIXELS = 48
 SCENE_SIDE = 96
 
 
-def _case(issue: dict[str, Any], path: str | None) -> dict[str, Any]:
+def _case(issue: dict[str, Any], path: str | None, position: int | None) -> dict[str, Any]:
     """An issue with a close view of it, and its boxes in that view's pixels."""
     given = None if issue["kind"] == "missing" else [issue[edge] for edge in EDGES]
     suggested = None if issue["kind"] == "spurious" else [issue[f"fix_{edge}"] for edge in EDGES]
@@ -32,7 +33,7 @@ def _case(issue: dict[str, Any], path: str | None) -> dict[str, Any]:
 
     case = issue | {"given": in_view(given), "suggested": in_view(suggested), "view": None, "scene": None}
     try:
-        image = decode(path or "")
+        image = decode(image_bytes(path or "", position))
     except UnreadableImage:
         return case
     extent = [*origin, *(origin + size)]
@@ -42,9 +43,9 @@ def _case(issue: dict[str, Any], path: str | None) -> dict[str, Any]:
 
 
 def write_clean_report(run: Path, summary: dict[str, Any]) -> None:
-    flagged = pq.read_table(run / "issues.parquet", filters=pc.field("flagged"))
+    flagged = storage.read_table(run / "issues.parquet", filters=pc.field("flagged"))
     worst = {kind: flagged.filter(pc.field("kind") == kind).slice(0, CASES_PER_KIND).to_pylist() for kind in KINDS}
-    images = pq.read_table(run / "images.parquet", columns=["image", "path"])
-    paths = dict(zip(*images.to_pydict().values(), strict=True))
-    cases = {kind: [_case(issue, paths[issue["image"]]) for issue in issues] for kind, issues in worst.items()}
+    images = storage.read_table(run / "images.parquet", columns=["image", "path", "position"])
+    files = {name: file for name, *file in zip(*images.to_pydict().values(), strict=True)}
+    cases = {kind: [_case(issue, *files[issue["image"]]) for issue in issues] for kind, issues in worst.items()}
     write_report(run, "clean.html", s=summary, cases=cases)
