@@ -3,4 +3,5 @@
 from fairset.api import clean, convert, dedup, evaluate, inspect, open_index, synth, validate
 from fairset.errors import InputError
 
+__version__ = "0.1.0"
 __all__ = ["InputError", "clean", "convert", "dedup", "evaluate", "inspect", "open_index", "synth", "validate"]

@@ -21,3 +21,6 @@ def main() -> None:
     except InputError as error:
         print(f"Error: {terminal.plain(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    except OSError as error:  # Such as a full disk, or storage that can't be reached.
+        print(f"Error: {terminal.plain(str(error))}. Put that right, and the same command goes on.", file=sys.stderr)
+        sys.exit(1)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pyarrow as pa
 
+from fairset.data import storage
 from fairset.data.collections import image_bytes
 from fairset.data.columns import to_arrow
 from fairset.data.images import UnreadableImage
@@ -42,20 +43,20 @@ class EmbedImages:
             except UnreadableImage as error:
                 glimpses.append(BLANK)
                 errors.append(str(error))
-        return pa.table({
+        shard = pa.table({
             "row": batch["row"],
             "error": pa.array(errors, pa.string()),
             "digest": [glimpse.digest for glimpse in glimpses],
             "width": [glimpse.size[0] for glimpse in glimpses],
             "height": [glimpse.size[1] for glimpse in glimpses],
-            "thumbnail": [thumbnails.to_bytes(glimpse.pixels) for glimpse in glimpses],
             "vector": to_arrow(self.embed([glimpse.pixels for glimpse in glimpses]).astype(np.float16)),
         })  # fmt: skip
+        self.store.write(shard, [thumbnails.to_bytes(glimpse.pixels) for glimpse in glimpses])
+        return shard
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        if (shard := self.store.shard(batch["row"][0].as_py())) is None:
-            self.store.write(shard := self._read(batch))
-        return shard.drop_columns("thumbnail")
+        shard = self.store.shard(batch["row"].to_numpy())
+        return self._read(batch) if shard is None else shard
 
 
 class EmbedAgain(EmbedImages):
@@ -69,7 +70,7 @@ class EmbedAgain(EmbedImages):
 def train_cnn(store: Store, rows: np.ndarray, labels: np.ndarray, seed: int, save_to: Path) -> Iterator[int]:
     """Yields the number of steps taken since it last did."""
     import torch
-    from safetensors.torch import save_file
+    from safetensors.torch import save
 
     from fairset.models import small_cnn
     from fairset.models.embedder import squares
@@ -78,4 +79,4 @@ def train_cnn(store: Store, rows: np.ndarray, labels: np.ndarray, seed: int, sav
     network = small_cnn.body()
     views = torch.cat([squares([pixels], small_cnn.SIDE) for pixels in store.reader().pixels(rows)])
     yield from (1 for _ in small_cnn.train(network, views, torch.tensor(labels)))
-    save_file(network.state_dict(), save_to)
+    storage.write_whole(save_to, save(network.state_dict()))

@@ -123,3 +123,29 @@ def write_table(path: Path, table: "pa.Table") -> None:
 
     pq.write_table(table, buffer := pa.BufferOutputStream())
     write_whole(path, buffer.getvalue().to_pybytes())
+
+
+def read_shard(path: Path) -> "pa.Table | None":
+    import pyarrow as pa
+
+    try:
+        return pa.ipc.open_file(path.read_bytes()).read_all()
+    except FileNotFoundError:
+        return None
+
+
+def write_shard(path: Path, table: "pa.Table") -> None:
+    import pyarrow as pa
+
+    with pa.ipc.new_file(buffer := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write(table)
+    write_whole(path, buffer.getvalue().to_pybytes())
+
+
+def read_range(path: Path, start: int, end: int) -> bytes:
+    if is_remote(path):
+        system, name = _remote(path)
+        return system.cat_file(name, start, end)
+    with path.open("rb", buffering=0) as stream:
+        stream.seek(start)
+        return stream.read(end - start)

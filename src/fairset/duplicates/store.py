@@ -1,9 +1,8 @@
-"""Thumbnails and embeddings on disk, a file for each shard, so that workers exchange them without the driver."""
+"""Thumbnails and embeddings in storage, by shard, so that workers exchange them without the driver."""
 
 import functools
 import hashlib
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from fairset.data import storage
 from fairset.data.images import decode, probe
 from fairset.duplicates import thumbnails
 from fairset.duplicates.alignment import Picture
 from fairset.duplicates.verification import compare
 
-PICTURES_KEPT = 512
+PICTURES_KEPT = 128
 REGION_SIDE = 32
 
 
@@ -44,47 +44,69 @@ _decoded = functools.lru_cache(1)(decode)  # An image's regions come one after a
 
 
 class Store:
+    """A shard is named by its first row: a table, and a file of thumbnails that is read a range at a time."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def shard(self, first_row: int) -> pa.Table | None:
-        file = self.folder / f"{first_row}.arrow"
-        return pa.ipc.open_file(pa.memory_map(str(file))).read_all() if file.exists() else None
+    def shard(self, rows: np.ndarray) -> pa.Table | None:
+        """The stored shard of just these rows."""
+        shard = storage.read_shard(self.folder / f"{rows[0]}.arrow")
+        return shard if shard is not None and np.array_equal(shard["row"], rows) else None
 
-    def write(self, shard: pa.Table) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        partial = self.folder / f"{shard['row'][0]}.{os.getpid()}"
-        with pa.ipc.new_file(partial, shard.schema) as writer:
-            writer.write(shard)
-        partial.replace(partial.with_suffix(".arrow"))
+    def write(self, shard: pa.Table, pictures: Sequence[bytes]) -> None:
+        """`shard` has the columns row, width and height."""
+        places = np.stack([shard["row"], shard["width"], shard["height"], np.cumsum(list(map(len, pictures)))])
+        header = np.append(len(shard), places).astype(np.int64).tobytes()
+        storage.write_whole(self.folder / f"{shard['row'][0]}.thumbnails", b"".join([header, *pictures]))
+        storage.write_shard(self.folder / f"{shard['row'][0]}.arrow", shard)
 
     def reader(self) -> "Reader":
-        return Reader(self)
+        return Reader(self.folder)
 
 
 class Reader:
-    def __init__(self, store: Store) -> None:
-        self._starts = np.sort([int(file.stem) for file in store.folder.glob("*.arrow")])
-        self._shard = functools.cache(store.shard)
-        self.picture = functools.lru_cache(PICTURES_KEPT)(self._picture)
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._starts = np.sort([int(file.stem) for file in folder.glob("*.thumbnails")])
+        self._places: dict[int, tuple[Path, np.ndarray]] = {}
+        self._pictures: dict[int, Picture] = {}
+
+    def _header(self, start: int) -> tuple[Path, np.ndarray]:
+        if start not in self._places:
+            file = self._folder / f"{start}.thumbnails"
+            (count,) = np.frombuffer(storage.read_range(file, 0, 8), np.int64).tolist()
+            places = np.frombuffer(storage.read_range(file, 8, 8 + 32 * count), np.int64).reshape(4, count)
+            self._places[start] = file, places
+        return self._places[start]
 
     def entry(self, row: int) -> tuple[bytes, tuple[int, int]]:
         """An image's stored thumbnail, and its own size."""
-        shard = self._shard(self._starts[self._starts.searchsorted(row, "right") - 1])
-        assert shard is not None
-        at = shard["row"].to_numpy().searchsorted(row)
-        return shard["thumbnail"][at].as_py(), (shard["width"][at].as_py(), shard["height"][at].as_py())
+        file, places = self._header(int(self._starts[self._starts.searchsorted(row, "right") - 1]))
+        at, offset = places[0].searchsorted(row), 8 + places.nbytes
+        _, width, height, end = places[:, at].tolist()
+        return storage.read_range(file, offset + (int(places[3, at - 1]) if at else 0), offset + end), (width, height)
 
-    def _picture(self, row: int) -> Picture:
-        content, size = self.entry(row)
-        return Picture(thumbnails.from_bytes(content), size)
+    def picture(self, row: int) -> Picture:
+        if (picture := self._pictures.pop(row, None)) is None:
+            content, size = self.entry(row)
+            picture = Picture(thumbnails.from_bytes(content), size)
+        self._pictures[row] = picture
+        if len(self._pictures) > PICTURES_KEPT:
+            del self._pictures[next(iter(self._pictures))]
+        return picture
 
     def pixels(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return (thumbnails.from_bytes(self.entry(row)[0]) for row in rows)
 
 
 def verify(store: Store, images: np.ndarray, matches: np.ndarray, likeness: np.ndarray) -> np.ndarray:
-    """The similarity of each pair, on aligned pixels."""
+    """The similarity of each pair, on aligned pixels. A resumed run finds it stored."""
+    key = hashlib.sha256(images.tobytes() + matches.tobytes() + likeness.round(3).tobytes()).hexdigest()[:24]
+    if (known := storage.read_shard(file := store.folder / "pairs" / f"{key}.arrow")) is not None:
+        return known["similarity"].to_numpy()
     cv2.setNumThreads(1)  # Other workers have the other cores.
     picture, pairs = store.reader().picture, zip(images.tolist(), matches.tolist(), likeness.tolist(), strict=True)
-    return np.array([compare(picture(a), picture(b), cosine).similarity for a, b, cosine in pairs])
+    similarity = np.array([compare(picture(a), picture(b), cosine).similarity for a, b, cosine in pairs])
+    storage.write_shard(file, pa.table({"similarity": similarity}))
+    return similarity

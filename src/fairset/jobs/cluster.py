@@ -4,20 +4,28 @@ import functools
 import logging
 import os
 import secrets
+import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import ray
-import ray.data
 from ray._private import ray_constants
 
+from fairset.errors import InputError
+
 OBJECT_STORE_BYTES = 1 << 30
+# Ray would end a spare worker after a second, with the models that it has loaded.
+WARM_WORKERS = {"RAY_idle_worker_killing_time_threshold_ms": "60000", "RAY_enable_worker_prestart": "0"}
+
+_embedded_ray = threading.Event()
 
 
 @contextmanager
-def _environment(**values: str) -> Iterator[None]:
+def environment(**values: str) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -50,8 +58,9 @@ def _token() -> str:
 
 
 @contextmanager
-def _embedded() -> Iterator[None]:
-    private = _environment(
+def private_head() -> Iterator[str]:
+    """Keeps a Ray head on loopback, behind a token. It must also be started with HOME set to the yielded folder."""
+    private = environment(
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Loopback only, on Linux too.
         RAY_BACKEND_LOG_LEVEL="fatal",  # Ray Data's own actors draw a warning from it on every start.
@@ -62,9 +71,26 @@ def _embedded() -> Iterator[None]:
         # Without this file in its home folder, a Ray head asks cloud metadata addresses where it is.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable above when it was imported.
-        workers = {"env_vars": {"HOME": str(Path.home())}}
+        yield home
+
+
+@contextmanager
+def _ended_with_us(processes: set[psutil.Process]) -> Iterator[None]:
+    """Ray's agents would outlive a killed driver by a minute. This shell ends them when its input closes."""
+    line = ["sh", "-c", 'read _; kill -9 "$@"', "sh", *(str(process.pid) for process in processes)]
+    with subprocess.Popen(line, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as guard:
         try:
-            with _environment(HOME=home), _native_stderr_muted():
+            yield
+        finally:
+            guard.kill()
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    workers, earlier = {"env_vars": {"HOME": str(Path.home())}}, psutil.Process().children(recursive=True)
+    with private_head() as home, environment(**WARM_WORKERS):
+        try:
+            with environment(HOME=home), _native_stderr_muted():
                 ray.init(
                     "local",
                     include_dashboard=False,
@@ -73,15 +99,43 @@ def _embedded() -> Iterator[None]:
                     log_to_driver=False,
                     runtime_env=workers,
                 )
-            yield
+            _embedded_ray.set()
+            started = set(psutil.Process().children(recursive=True)) - set(earlier)
+            with _ended_with_us({process for process in started if _is_agent(process)}):
+                yield
         finally:
+            _embedded_ray.clear()
             ray.shutdown()
+
+
+def _is_agent(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return "agent" in " ".join(process.cmdline()[:3]).lower()
+    return False
+
+
+def is_embedded() -> bool:
+    return _embedded_ray.is_set()
 
 
 @contextmanager
 def _attached(address: str) -> Iterator[None]:
-    with ray.init(address, logging_level=logging.ERROR, log_to_driver=False):
+    if "://" in address:
+        raise InputError(f"{address} is no cluster's own host:port. For a dashboard's address, use `fairset submit`.")
+    use_token()
+    try:
+        context = ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"Ray at {address} can't be joined: {str(error).splitlines()[0]}") from None
+    with context:
         yield
+
+
+def use_token() -> None:
+    """Ray sends its token only when told to."""
+    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys() and "RAY_AUTH_MODE" not in os.environ:
+        os.environ["RAY_AUTH_MODE"] = "token"
+        ray._raylet.Config.initialize("")
 
 
 @contextmanager

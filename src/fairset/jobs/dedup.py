@@ -1,9 +1,9 @@
 """`fairset dedup`: finds near-duplicates and leaks, and writes a deduplicated set and a fair test set."""
 
-import shutil
 import time
 from collections import Counter
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,11 +26,11 @@ from fairset.duplicates.thumbnails import TINY_PIXELS
 from fairset.duplicates.verification import FLOORS, NEAR, SAME_VIEW, SIMILAR
 from fairset.errors import InputError
 from fairset.jobs import stages
-from fairset.jobs.cluster import connected
 from fairset.jobs.matching import Matcher
 from fairset.jobs.progress import Reporter
 from fairset.jobs.replacing import choose_replacements
 from fairset.jobs.run_folder import RunFolder, fingerprint, open_run
+from fairset.jobs.session import on_cluster
 from fairset.jobs.settings.dedup import DedupSettings
 from fairset.web.dedup_report import write_dedup_report
 
@@ -72,7 +72,7 @@ def _embed(collection: Collection, settings: DedupSettings, run: RunFolder, repo
         min(IMAGES_PER_SHARD, len(images) // 16 + 8),
     )
     with reporter.stage("Embedding images", len(images)) as advance:
-        seen = stages.collect(stages.on_actors(stages.shards(images, size), EmbedImages, store, encoder), advance)
+        seen = stages.through(images, size, advance, EmbedImages, store, encoder)
     matcher = Matcher.of(seen, len(present), store, reporter)
     if not matcher.usable.any():
         raise InputError(f"No image could be read. The first: {next(iter(matcher.errors.values()))}.")
@@ -154,12 +154,16 @@ def _write_index(matcher: Matcher, collection: Collection, settings: DedupSettin
     ids, splits = collection.names[rows], collection.split[rows]
     if len(set(ids)) < len(ids):
         ids = splits + "/" + ids
-    with storage.new_folder(run.path / "index") as folder:
-        if settings.encoder == "cnn":
-            shutil.copy(run.work / TRAINED_CNN, folder)
-        stages.in_worker(
-            write_index, folder, settings.encoder, matcher.store, rows, ids, splits, matcher.embeddings[rows]
-        )
+    cnn = run.work / TRAINED_CNN if settings.encoder == "cnn" else None
+    entries = matcher.store, rows, ids, splits, matcher.embeddings[rows]
+    stages.in_worker(_index_in_worker, run.path / "index", cnn, settings.encoder, *entries)
+
+
+def _index_in_worker(out: Path, cnn: Path | None, *arguments: Any) -> None:
+    with storage.new_folder(out) as folder:
+        if cnn:
+            (folder / cnn.name).write_bytes(cnn.read_bytes())
+        write_index(folder, *arguments)
 
 
 def _run(
@@ -199,7 +203,7 @@ def dedup(settings: DedupSettings) -> dict[str, Any]:
     named = only(collection.stage != POOL, np.array(named_groups(collection.names.tolist(), settings.group_by), object))
     with open_run("dedup", settings, fingerprint(collection.datasets)) as run:
         if not (summary := run.summary):
-            with connected(settings.address):
+            with on_cluster(settings, reporter):
                 summary = run.header | _run(collection, named, settings, run, reporter)
                 summary["seconds"] = reporter.seconds | {"total": round(time.monotonic() - started, 1)}
                 stages.in_worker(write_dedup_report, run.path, summary, Store(run.work / "thumbnails"))

@@ -18,6 +18,7 @@ from fairset.duplicates.pairs import ALWAYS_TRIED, NEIGHBOURS, Candidates, Pairs
 from fairset.duplicates.store import Store, verify
 from fairset.duplicates.thumbnails import TINY_PIXELS
 from fairset.jobs import stages
+from fairset.jobs.pools import Pool, placement
 from fairset.jobs.progress import Reporter
 
 SHARD_VECTORS = 1_000_000
@@ -31,9 +32,9 @@ MAX_MERGING_PASSES = 6
 
 def nearest(base: np.ndarray, queries: np.ndarray, count: int, exact: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """`search.nearest`, with the base cut into shards and the queries spread over the cluster's nodes or GPUs."""
-    if len(base) * len(queries) <= MAX_LOCAL_COMPARISONS:
+    if len(base) * len(queries) <= MAX_LOCAL_COMPARISONS or placement.get().inline:
         return search.nearest(base, queries, count, gpus=False)
-    pool, exact = stages.Pool.of_nodes(), exact or search.is_small(len(base), len(queries))
+    pool, exact = Pool.of_nodes(), exact or search.is_small(len(base), len(queries))
     shards = np.array_split(base, math.ceil(len(base) / SHARD_VECTORS))
     blocks = np.array_split(queries, 1 if exact else math.ceil(pool.workers / len(shards)))
     stored = [ray.put(block) for block in blocks]

@@ -17,6 +17,9 @@ class Reporter:
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False)
         self.seconds: dict[str, float] = {}
 
+    def say(self, text: str) -> None:
+        self.console.print(text, soft_wrap=True)
+
     @contextmanager
     def stage(self, name: str, total: int) -> Iterator[Advance]:
         columns = TextColumn("{task.description:<34}"), BarColumn(), MofNCompleteColumn()

@@ -2,24 +2,22 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
+from fairset import __version__
+from fairset.data import storage
 from fairset.data.files import walk
 from fairset.data.schema import Dataset
 from fairset.errors import InputError
+from fairset.jobs.locks import LOCK, locked
 from fairset.jobs.settings.job import JobSettings
 
 RUN_FORMAT = 1
-LOCK = ".lock"
 TEXT_SUFFIXES = (".json", ".txt", ".xml", ".yaml", ".yml", ".csv")
 
 
@@ -51,23 +49,23 @@ class RunFolder:
         return json.loads(file.read_bytes()) if file.exists() else None
 
     def write_json(self, name: str, content: Any) -> None:
-        partial = self.path / f".{name}"
-        partial.write_text(json.dumps(content, indent=2, ensure_ascii=False), encoding="utf-8")
-        partial.replace(self.path / name)
+        storage.write_whole(self.path / name, json.dumps(content, indent=2, ensure_ascii=False).encode())
 
     def write_lines(self, name: str, rows: Iterable[Any]) -> None:
-        (self.path / name).write_text(
-            "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8"
-        )
+        lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        storage.write_whole(self.path / name, "".join(lines).encode())
 
     def write_table(self, name: str, table: pa.Table) -> None:
-        pq.write_table(table, partial := self.path / f".{name}")
-        partial.replace(self.path / f"{name}.parquet")
+        storage.write_table(self.path / f"{name}.parquet", table)
 
     def finish(self, summary: dict[str, Any], keep_work: bool = False) -> None:
         self.write_json("summary.json", summary)
         if not keep_work:
-            shutil.rmtree(self.work, ignore_errors=True)
+            storage.remove(self.work)
+
+
+def _contents(path: Path) -> set[str]:
+    return {file.name for file in path.iterdir() if file.name != LOCK and not file.name.endswith(".partial")}
 
 
 def _refuse_other_use(path: Path, header: dict[str, Any]) -> None:
@@ -84,7 +82,7 @@ def _refuse_other_use(path: Path, header: dict[str, Any]) -> None:
             raise InputError(
                 f"{path} holds a different run (its {changed[0]} differs). Choose a new folder with --out."
             )
-    elif path.exists() and (path.is_file() or any(file.name not in (LOCK, ".run.json") for file in path.iterdir())):
+    elif path.exists() and (path.is_file() or _contents(path)):
         raise InputError(f"{path} is not empty, and holds no run to resume. Choose a new folder with --out.")
 
 
@@ -93,19 +91,13 @@ def open_run(command: str, settings: JobSettings, inputs: str) -> Iterator[RunFo
     header = {
         "format": RUN_FORMAT,
         "command": command,
-        "fairset": version("fairset"),
+        "fairset": __version__,
         "settings": settings.model_dump(mode="json", exclude=settings.incidental),
         "input": inputs,
     }
     run = RunFolder(settings.out, header)
     _refuse_other_use(run.path, header)
-    try:
-        lock = FileLock(run.path / LOCK).acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another process is running in {run.path}. Wait for it, or choose a new folder.") from None
-    except OSError as error:
-        raise InputError(f"{run.path} can't be written: {error.strerror}. Choose another folder with --out.") from None
-    with lock:
+    with locked(run.path):
         _refuse_other_use(run.path, header)  # Another run may have come and gone since.
         is_new = not (run.path / "run.json").exists()
         if is_new:
@@ -114,8 +106,8 @@ def open_run(command: str, settings: JobSettings, inputs: str) -> Iterator[RunFo
             yield run
         except InputError:
             # The user will change the input and try again, so an early refusal must not claim the folder.
-            if is_new and {file.name for file in run.path.iterdir()} <= {LOCK, "run.json", "work"}:
-                shutil.rmtree(run.work, ignore_errors=True)
+            if is_new and _contents(run.path) <= {"run.json", "work"}:
+                storage.remove(run.work)
                 (run.path / "run.json").unlink()
             raise
 

@@ -1,122 +1,132 @@
-"""Runs work on Ray: actor pools that fit the cluster, over tables that are cut into shards."""
+"""Runs work on Ray: models over tables that are cut into shards, and plain calls side by side."""
 
+import hashlib
 import logging
 import math
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import ray
-import ray.data
 
+from fairset.data import storage
 from fairset.errors import InputError
+from fairset.jobs.pools import POOL_CPU_SHARE, Pool, placement
 from fairset.jobs.progress import Advance
 
-# Each worker holds its own models, so a large machine gets several threads a worker.
-MAX_WORKERS_PER_NODE = 8
+if TYPE_CHECKING:
+    from ray.data import Dataset
+
 MAX_SHARDS = 2000
-# A pool that reserved every CPU would starve the stage behind it.
-POOL_CPU_SHARE = 0.8
-# Without this, glibc hands every large tensor back to the kernel and faults it in again.
-MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 28), "MALLOC_TRIM_THRESHOLD_": str(1 << 28)}
-
-
-def _nodes() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-
-
-@dataclass(frozen=True)
-class Pool:
-    workers: int
-    threads: int
-    gpus: int
-
-    @classmethod
-    def of_cluster(cls) -> "Pool":
-        """One worker for each GPU, or without GPUs one for each few cores."""
-        nodes = _nodes()
-        if holders := [node for node in nodes if node.get("GPU")]:
-            threads = min(int(node["CPU"] // node["GPU"]) for node in holders)
-            return cls(int(sum(node["GPU"] for node in holders)), threads, 1)
-        cores = [int(node["CPU"]) for node in nodes] or [1]
-        threads = math.ceil(min(cores) / MAX_WORKERS_PER_NODE)
-        return cls(sum(count // threads for count in cores), threads, 0)
-
-    @classmethod
-    def of_nodes(cls) -> "Pool":
-        """For work that uses all of a node's cores by itself: one worker for each GPU, or else for each node."""
-        if (pool := cls.of_cluster()).gpus:
-            return pool
-        cores = [int(node["CPU"]) for node in _nodes()] or [1]
-        return cls(len(cores), min(cores), 0)
-
-    def options(self, share: float = POOL_CPU_SHARE, threads: int | None = None) -> dict[str, Any]:
-        variables = MALLOC | {"OMP_NUM_THREADS": str(max(1, threads or self.threads))}
-        if not self.gpus:
-            variables["CUDA_VISIBLE_DEVICES"] = ""
-        cpus = self.threads * share
-        return {
-            "num_cpus": int(cpus) if cpus > 1 else cpus,
-            "num_gpus": self.gpus,
-            "runtime_env": {"env_vars": variables},
-        }
+Work = Callable[[pa.Table], pa.Table]
 
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    """Raises a worker's InputError as itself, without Ray's wrapping and traceback."""
+    """Raises a worker's InputError or OSError as itself, without Ray's wrapping and traceback."""
     try:
         yield
     except ray.exceptions.RayError as error:
         cause: BaseException | None = error
-        while cause is not None and type(cause) is not InputError:
+        while isinstance(cause, ray.exceptions.RayError) or not isinstance(cause, InputError | OSError | None):
             cause = getattr(cause, "cause", None) or cause.__cause__
         raise (cause or error) from None
 
 
-def shards(table: pa.Table, rows: int) -> ray.data.Dataset:
+class Step:
+    """One worker's part in a stage. It is built when it first has work, and skips shards that `keep` holds."""
+
+    def __init__(self, build: Callable[[], Work], keep: Path | None) -> None:
+        self.build, self.keep = build, keep
+
+    @cached_property
+    def work(self) -> Work:
+        return self.build()
+
+    def __call__(self, batch: pa.Table) -> pa.Table:
+        if self.keep is None:
+            return self.work(batch)
+        file = self.keep / f"{hashlib.sha256(batch['row'].to_numpy().tobytes()).hexdigest()[:24]}.arrow"
+        if (result := storage.read_shard(file)) is None:
+            storage.write_shard(file, result := self.work(batch))
+        return result
+
+
+_current_step: dict[str, Step] = {}
+
+
+def _in_warm_worker(batch: pa.Table, stage: str, build: Callable[[], Work], keep: Path | None) -> pa.Table:
+    if stage not in _current_step:
+        _current_step.clear()
+        _current_step[stage] = Step(build, keep)
+    return _current_step[stage](batch)
+
+
+def _applied(batch: pa.Table, function: Callable[..., pa.Table], arguments: tuple, keep: Path | None) -> pa.Table:
+    return Step(lambda: lambda rows: function(rows, *arguments), keep)(batch)
+
+
+def _cut(table: pa.Table, rows: int) -> list[pa.Table]:
+    rows = max(rows, math.ceil(len(table) / MAX_SHARDS))
+    table = table.combine_chunks()
+    # A slice would carry the whole table's buffers along.
+    return [table.take(pa.array(range(n, min(n + rows, len(table))))) for n in range(0, len(table), rows)]
+
+
+def shards(table: pa.Table, rows: int) -> "Dataset":
+    import ray.data  # Takes a second, and workers import this module too.
+
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.raise_original_map_exception = True
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
-    rows = max(rows, math.ceil(len(table) / MAX_SHARDS))
-    # A slice would carry the whole table's buffers along.
-    return ray.data.from_arrow(
-        [table.take(list(range(n, min(n + rows, len(table))))) for n in range(0, len(table), rows)]
-    )
+    return ray.data.from_arrow(_cut(table, rows))
 
 
-def on_actors(data: ray.data.Dataset, actor: type, *arguments: Any, pool: Pool | None = None) -> ray.data.Dataset:
-    pool = pool or Pool.of_cluster()
-    compute = ray.data.ActorPoolStrategy(
-        min_size=1, initial_size=pool.workers, max_size=pool.workers, max_tasks_in_flight_per_actor=2
-    )
-    return data.map_batches(
-        actor,
-        fn_constructor_args=arguments,
-        batch_format="pyarrow",
-        batch_size=None,
-        compute=compute,
-        **pool.options(),
-    )
+def on_actors(
+    data: "Dataset", actor: type, *arguments: Any, pool: Pool | None = None, keep: Path | None = None
+) -> "Dataset":
+    """On GPUs a pool of actors, each pinned to its device. On CPUs, workers that stay warm from stage to stage.
+
+    With `keep`, each shard's result is stored in that folder, and a resumed run reads it from there.
+    """
+    import ray.data
+
+    pool, build = pool or Pool.of_cluster(), partial(actor, *arguments)
+    options = {"batch_format": "pyarrow", "batch_size": None} | pool.options()
+    if pool.gpus:
+        actors = ray.data.ActorPoolStrategy(
+            min_size=1, initial_size=pool.workers, max_size=pool.workers, max_tasks_in_flight_per_actor=2
+        )
+        return data.map_batches(Step, fn_constructor_args=(build, keep), compute=actors, **options)
+    tasks = ray.data.TaskPoolStrategy(size=pool.workers)
+    return data.map_batches(_in_warm_worker, fn_args=(uuid.uuid4().hex, build, keep), compute=tasks, **options)
 
 
 def on_tasks(
-    data: ray.data.Dataset, function: Callable[..., pa.Table], *arguments: Any, light: bool = False
-) -> ray.data.Dataset:
-    """`light` work runs beside an actor pool, on the CPU share that the pool leaves."""
-    pool = Pool.of_cluster()
-    compute = ray.data.TaskPoolStrategy(size=math.ceil(pool.workers / 2) if light else None)
-    cpus = (1 - POOL_CPU_SHARE) / 2 if light else 1
+    data: "Dataset", function: Callable[..., pa.Table], *arguments: Any, light: bool = False, keep: Path | None = None
+) -> "Dataset":
+    """`light` work follows `on_actors`: on CPUs in the same task, beside GPU actors on the share that they leave."""
+    import ray.data
+
+    cores, beside_gpus = Pool.of_cores(), light and Pool.of_cluster().gpus
+    options = cores.options((1 - POOL_CPU_SHARE) / 2 / cores.threads if beside_gpus else POOL_CPU_SHARE)
     return data.map_batches(
-        function, fn_args=arguments, batch_format="pyarrow", batch_size=None, compute=compute, num_cpus=cpus
+        _applied,
+        fn_args=(function, arguments, keep),
+        batch_format="pyarrow",
+        batch_size=None,
+        compute=ray.data.TaskPoolStrategy(size=cores.workers),
+        **options,
     )
 
 
-def collect(data: ray.data.Dataset, advance: Advance) -> pa.Table:
+def collect(data: "Dataset", advance: Advance) -> pa.Table:
     """The stages' results in the order of their `row` column, which Ray does not keep."""
     parts = []
     with _plain_errors():
@@ -124,6 +134,22 @@ def collect(data: ray.data.Dataset, advance: Advance) -> pa.Table:
             parts.append(part)
             advance(len(part))
     return pa.concat_tables(parts).sort_by("row")
+
+
+def through(
+    table: pa.Table,
+    rows: int,
+    advance: Advance,
+    actor: type,
+    *arguments: Any,
+    whole_nodes: bool = False,
+    keep: Path | None = None,
+) -> pa.Table:
+    """A stage with one step, over shards of `rows` rows."""
+    if placement.get().inline:
+        return pa.concat_tables(map(Step(partial(actor, *arguments), keep), _cut(table, rows))).sort_by("row")
+    pool = Pool.of_nodes() if whole_nodes else None
+    return collect(on_actors(shards(table, rows), actor, *arguments, pool=pool, keep=keep), advance)
 
 
 def side_by_side(function: Callable[..., Iterator[int]], calls: Sequence[tuple[Any, ...]], advance: Advance) -> None:
@@ -161,7 +187,10 @@ def in_parallel(
     on_result: Callable[[Any], None] = lambda result: None,
 ) -> list[Any]:
     """The results, in the order of the calls. Each takes one core, or one of the pool's workers."""
-    remote = ray.remote(function).options(**(pool.options(1) if pool else {}))
+    if placement.get().inline:
+        return [function(*arguments) for arguments in calls]
+    options = pool.options(1) if pool else Pool.of_cores().options() | {"num_cpus": 1}
+    remote = ray.remote(function).options(**options)
     results = [remote.remote(*arguments) for arguments in calls]
     with _plain_errors():
         for result in results:

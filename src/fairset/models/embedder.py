@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor
 
+from fairset.data import storage
 from fairset.errors import InputError
 from fairset.models import small_cnn
 from fairset.models.device import device, precision
@@ -104,6 +105,6 @@ def load_embedder(name: str) -> Embedder:
     if name == "default":
         return TurnedResNet()
     if name.endswith(".safetensors"):
-        return TrainedCnn(Path(name))
+        return TrainedCnn(storage.local(storage.location(name)))
     is_timm = "pretrained_cfg" in json.loads((weights_folder(name) / "config.json").read_bytes())
     return TimmModel(name) if is_timm else TransformersModel(name)

@@ -1,5 +1,6 @@
-"""Loads public pretrained networks, frozen, on this process's device."""
+"""Loads public pretrained networks, frozen, on this process's device. Each loads once, and stages share it."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,7 @@ def _attention_by_head(
     return torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], dim=2), None
 
 
+@functools.cache
 def load_dino() -> nn.Module:
     import transformers  # Takes seconds, and a warm feature cache never needs it.
 
@@ -61,6 +63,7 @@ def load_dino() -> nn.Module:
     return frozen(transformers.Dinov2Model.from_pretrained(weights_folder(DINO), attn_implementation=attention))
 
 
+@functools.cache
 def load_timm(name: str, **options: Any) -> nn.Module:
     import timm
 

@@ -11,7 +11,7 @@ from fairset.jobs.settings.reading import ReadSettings
 
 class JobSettings(ReadSettings):
     # These change how a run is carried out, not what it finds, so a resumed run may differ in them.
-    incidental: ClassVar = {"out", "address", "cache_dir", "cache_gb", "quiet"}
+    incidental: ClassVar = {"out", "address", "gpus", "gpu_share", "cache_dir", "cache_gb", "quiet"}
 
     out: Location = Field(description="The run's folder. The same command resumes it.")
     group_by: Pattern | None = Field(
@@ -20,6 +20,10 @@ class JobSettings(ReadSettings):
     )
     seed: int = Field(0, ge=0, lt=1 << 31, description="Seeds every random choice.")
     address: str | None = Field(None, description="A Ray cluster. By default RAY_ADDRESS, or else an embedded one.")
+    gpus: int | None = Field(
+        None, ge=0, description="GPUs to use. By default all that the cluster has. An autoscaler starts the rest."
+    )
+    gpu_share: float = Field(1, ge=0.05, le=1, description="The share of a GPU that each model worker takes.")
     quiet: bool = Field(False, description="Show no progress.")
 
 
