@@ -1,10 +1,15 @@
 import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import encoded, photo
+from helpers import contents, encoded, photo
+from PIL import Image
 
 import fairset
+from fairset.duplicates.index import DuplicateIndex, Offer
+from fairset.duplicates.store import Glimpse
 
 
 def found(index, seed):
@@ -54,3 +59,76 @@ def test_timm_and_transformers_models_can_be_the_encoder(tmp_path, encoder):
 def test_a_broken_image_is_refused(tmp_path):
     with fairset.open_index(tmp_path) as index, pytest.raises(fairset.InputError, match="can't be read"):
         index.add("a", b"junk")
+
+
+def test_of_writers_that_race_with_copies_of_one_picture_just_one_adds_it(tmp_path):
+    writers, pictures = 4, 5
+    ready = threading.Barrier(writers)
+    with fairset.open_index(tmp_path / "other") as other:
+        copies = [
+            other.probes([Glimpse.of(encoded(photo(n), quality=60 + writer)) for n in range(pictures)])
+            for writer in range(writers)
+        ]
+
+    def write(writer):
+        with fairset.open_index(tmp_path) as index:
+            statuses = []
+            for n, probe in enumerate(copies[writer]):
+                ready.wait(30)
+                statuses.append(index.admit([Offer(probe, f"{writer}/{n}")])[0].status)
+            return statuses
+
+    with ThreadPoolExecutor(writers) as pool:
+        by_picture = zip(*pool.map(write, range(writers)), strict=True)
+    assert [sorted(statuses) for statuses in by_picture] == [["added"] + ["duplicate"] * (writers - 1)] * pictures
+
+
+def test_only_a_retry_is_told_again_that_it_added_the_image(tmp_path):
+    image = encoded(photo(0))
+    with fairset.open_index(tmp_path) as index:
+        first = index.add_if_new("a", image, retry_key="mine")
+        assert (first.status, first.matches) == ("added", [])
+        assert index.add_if_new("a", image, retry_key="mine") == first
+        for key in ("theirs", None):
+            again = index.add_if_new("a", image, retry_key=key)
+            assert (again.status, again.matches[0].id, again.matches[0].grade) == ("duplicate", "a", "exact")
+        assert index.add_if_new("a", encoded(photo(1)), retry_key="mine").status == "id taken"
+        assert (len(index), found(index, 0), found(index, 1)) == (1, ["a"], [])
+
+
+def test_the_same_file_is_a_duplicate_even_with_nothing_to_align(tmp_path):
+    slope = encoded(Image.linear_gradient("L"), "PNG")
+    with fairset.open_index(tmp_path) as index:
+        assert [index.add_if_new(id, slope).status for id in "ab"] == ["added", "duplicate"]
+
+
+def test_a_batch_that_fails_adds_nothing(tmp_path):
+    with fairset.open_index(tmp_path) as index:
+        probes = index.probes([Glimpse.of(encoded(photo(seed))) for seed in range(3)])
+        with pytest.raises(sqlite3.IntegrityError):
+            index.admit([Offer(probes[0], "a"), Offer(probes[1], None)])
+        index.admit([Offer(probes[2], "c")])
+        assert (len(index), found(index, 0), found(index, 2)) == (1, [], ["c"])
+
+
+def test_every_copy_among_the_neighbours_is_listed_in_a_large_index(tmp_path, monkeypatch):
+    monkeypatch.setattr("fairset.duplicates.index.ALLOWANCE", 0)
+    with fairset.open_index(tmp_path) as index:
+        for n in range(12):
+            index.add(f"other {n}", encoded(photo(n + 1)))
+        for n in range(6):
+            index.add(f"copy {n}", encoded(photo(0), quality=70 + n))
+        assert sorted(found(index, 0)) == [f"copy {n}" for n in range(6)]
+
+
+def test_opened_to_read_it_changes_and_makes_nothing(tmp_path):
+    with fairset.open_index(tmp_path / "a?b") as index:
+        index.add("a", encoded(photo(0)))
+    before = contents(tmp_path)
+    with DuplicateIndex(tmp_path / "a?b", read_only=True) as index:
+        assert found(index, 0) == ["a"]
+        with pytest.raises(sqlite3.OperationalError, match="readonly"):
+            index.remove("a")
+    with pytest.raises(fairset.InputError, match="can't be opened"):
+        DuplicateIndex(tmp_path / "missing", read_only=True)
+    assert contents(tmp_path) == before and not (tmp_path / "missing").exists()

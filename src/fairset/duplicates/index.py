@@ -2,20 +2,21 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
-import faiss
 import numpy as np
 
 from fairset.data.images import UnreadableImage
 from fairset.duplicates import thumbnails
 from fairset.duplicates.alignment import Picture
-from fairset.duplicates.search import DIMENSIONS, Whitening
+from fairset.duplicates.index_vectors import StoredVectors
+from fairset.duplicates.pairs import NEIGHBOURS, Candidates
 from fairset.duplicates.store import Glimpse, Store
 from fairset.duplicates.verification import DIFFERENT, GRADES, NEAR, compare, grade
 from fairset.errors import InputError
@@ -24,17 +25,22 @@ INDEX_FORMAT = 1
 DATABASE, TRAINED_CNN = "index.sqlite", "cnn.safetensors"
 # Change the default's version whenever its vectors change.
 DEFAULT_ENCODER = "default/1"
-SHORTLIST = 8
-SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS about (encoder TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS images (
-    key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, split TEXT,
-    width INTEGER NOT NULL, height INTEGER NOT NULL, vector BLOB NOT NULL, thumbnail BLOB NOT NULL
-);
-PRAGMA user_version = {INDEX_FORMAT};
-COMMIT;
-"""
+# Beside the likely neighbours, the nearest are compared on pixels: this many divided by the index's size, at least 1.
+# So a small index is searched deeply, as a small set is by `fairset dedup`.
+ALLOWANCE = 2000
+# Tiny pictures are compared in this share of the time that photos take.
+TINY_COST = 1 / 8
+SCHEMA = (
+    "CREATE TABLE about (encoder TEXT NOT NULL, removals INTEGER NOT NULL DEFAULT 0)",
+    """CREATE TABLE images (
+        key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, split TEXT,
+        fingerprint BLOB NOT NULL, retry_key TEXT,
+        width INTEGER NOT NULL, height INTEGER NOT NULL, vector BLOB NOT NULL, thumbnail BLOB NOT NULL
+    )""",
+    "CREATE INDEX by_fingerprint ON images (fingerprint)",
+    "CREATE TRIGGER removal AFTER DELETE ON images BEGIN UPDATE about SET removals = removals + 1; END",
+    f"PRAGMA user_version = {INDEX_FORMAT}",
+)
 
 # id, split, size, stored thumbnail, vector
 Entry = tuple[str, str | None, tuple[int, int], bytes, np.ndarray]
@@ -49,25 +55,85 @@ class Match:
     flagged: bool
 
 
+@dataclass(frozen=True)
+class Probe:
+    """An image as the index takes it."""
+
+    size: tuple[int, int]
+    thumbnail: bytes
+    vector: np.ndarray
+    similarities: dict[int, float] = field(default_factory=dict)  # To the stored images compared so far, by key.
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        return hashlib.sha256(f"{self.size[0]} {self.size[1]} ".encode() + self.thumbnail).digest()
+
+    @cached_property
+    def picture(self) -> Picture:
+        return Picture(thumbnails.from_bytes(self.thumbnail), self.size)
+
+
+@dataclass(frozen=True)
+class Offer:
+    """An image to store if it is new. Offered again with the same `retry_key`, it gets the same answer."""
+
+    probe: Probe
+    id: str
+    split: str | None = None
+    retry_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Literal["added", "duplicate", "id taken"]
+    matches: list[Match]
+
+
 class DuplicateIndex:
     """Opens the index in `folder`, or starts an empty one. `encoder` must be the one that it was made with."""
 
-    def __init__(self, folder: str | PathLike[str], encoder: str | None = None) -> None:
+    def __init__(self, folder: str | PathLike[str], encoder: str | None = None, read_only: bool = False) -> None:
         self.folder = Path(folder)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self._database = sqlite3.connect(self.folder / DATABASE, timeout=60)
-        self._database.execute("PRAGMA secure_delete = ON")  # A removed image leaves no bytes behind.
-        if (format := self._database.execute("PRAGMA user_version").fetchone()[0]) > INDEX_FORMAT:
-            raise InputError(f"{folder} has format {format}, from a later Fairset. Upgrade to open it.")
-        if not format:
-            self._database.executescript(SCHEMA)
-            with self._database:
-                first = "INSERT INTO about SELECT ? WHERE NOT EXISTS (SELECT * FROM about)"
-                self._database.execute(first, [self._identity(encoder or "default")])
-        self.encoder: str = self._database.execute("SELECT encoder FROM about").fetchone()[0]
+        if not read_only:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        address = (self.folder / DATABASE).absolute().as_uri() + ("?mode=ro" if read_only else "")
+        try:
+            self._database = sqlite3.connect(address, uri=True, timeout=60, isolation_level=None)
+            self._vectors = StoredVectors(self._database)
+            self._prepare(encoder)
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{folder} can't be opened as a duplicate index: {error}.") from None
         if encoder:
             self._refuse_other(self._identity(encoder))
-        self._keys, self._fitted_on, self._seen_version = np.zeros(0, np.int64), 0, None
+
+    def _prepare(self, encoder: str | None) -> None:
+        self._database.execute("PRAGMA secure_delete = ON")  # A removed image leaves no bytes behind.
+        self._database.execute("PRAGMA synchronous = EXTRA")  # A commit survives a loss of power.
+        self._database.execute("PRAGMA recursive_triggers = ON")  # A replaced image counts as a removal.
+        if (format := self._format()) > INDEX_FORMAT:
+            raise InputError(f"{self.folder} has format {format}, from a later Fairset. Upgrade to open it.")
+        if not format:
+            with self._transaction("IMMEDIATE"):
+                if not self._format():  # Another process may have been quicker.
+                    for statement in SCHEMA:
+                        self._database.execute(statement)
+                    self._database.execute("INSERT INTO about VALUES (?, 0)", [self._identity(encoder or "default")])
+        self.encoder: str = self._database.execute("SELECT encoder, removals FROM about").fetchone()[0]
+
+    def _format(self) -> int:
+        return self._database.execute("PRAGMA user_version").fetchone()[0]
+
+    @contextmanager
+    def _transaction(self, kind: Literal["DEFERRED", "IMMEDIATE"]) -> Iterator[None]:
+        """An IMMEDIATE one keeps every other writer waiting, in whichever process."""
+        self._database.execute(f"BEGIN {kind}")
+        try:
+            yield
+            self._database.commit()
+        except BaseException:
+            self._database.rollback()
+            self._vectors = StoredVectors(self._database)  # They may hold rows that were never stored.
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -101,78 +167,123 @@ class DuplicateIndex:
             return load_embedder(str(self.folder / TRAINED_CNN)).embed
         return load_embedder("default" if self.encoder == DEFAULT_ENCODER else self.encoder).embed
 
-    def _describe(self, image: bytes) -> tuple[tuple[int, int], bytes, np.ndarray]:
+    def probes(self, glimpses: Sequence[Glimpse]) -> list[Probe]:
+        """Embeds the images in one batch."""
+        vectors = self._embed([glimpse.pixels for glimpse in glimpses]) if glimpses else []
+        return [
+            Probe(glimpse.size, thumbnails.to_bytes(glimpse.pixels), vector)
+            for glimpse, vector in zip(glimpses, vectors, strict=True)
+        ]
+
+    def _probe(self, image: bytes) -> Probe:
         try:
-            glimpse = Glimpse.of(image)
+            return self.probes([Glimpse.of(image)])[0]
         except UnreadableImage as error:
             raise InputError(f"The image can't be read: {error}.") from None
-        return glimpse.size, thumbnails.to_bytes(glimpse.pixels), self._embed([glimpse.pixels])[0]
+
+    def _store(self, offer: Offer) -> None:
+        probe = offer.probe
+        vector = probe.vector.astype(np.float16).tobytes()
+        row = offer.id, offer.split, probe.fingerprint, offer.retry_key, *probe.size, vector, probe.thumbnail
+        self._database.execute("REPLACE INTO images VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def add(self, id: str, image: bytes, split: str | None = None) -> None:
         """Stores an image file's content under `id`, in place of any that had it."""
-        self.add_embedded([(id, split, *self._describe(image))], self.encoder)
+        self._store(Offer(self._probe(image), id, split))
 
     def add_embedded(self, entries: Iterable[Entry], encoder: str) -> None:
         self._refuse_other(self._identity(encoder))
-        rows = (
-            (id, split, *size, vector.astype(np.float16).tobytes(), content)
-            for id, split, size, content, vector in entries
-        )
-        with self._database:
-            self._database.executemany("REPLACE INTO images VALUES (NULL, ?, ?, ?, ?, ?, ?)", rows)
+        with self._transaction("IMMEDIATE"):
+            for id, split, size, thumbnail, vector in entries:
+                self._store(Offer(Probe(size, thumbnail, vector), id, split))
+
+    def add_if_new(self, id: str, image: bytes, split: str | None = None, retry_key: str | None = None) -> Outcome:
+        """Stores an image unless it has a flagged match or its id is taken. Of two that race, just one is added."""
+        return self.admit([Offer(self._probe(image), id, split, retry_key)])[0]
+
+    def admit(self, offers: Sequence[Offer]) -> list[Outcome]:
+        """`add_if_new` for each in turn, in one commit."""
+        if not offers:
+            return []
+        # Pixels are compared before the lock is taken. Under it, only what has arrived since is left to compare.
+        self.matches([offer.probe for offer in offers])
+        with self._transaction("IMMEDIATE"):
+            return [self._admit(offer) for offer in offers]
+
+    def _admit(self, offer: Offer) -> Outcome:
+        self._vectors.catch_up()
+        found = self._matches(offer.probe, *self._vectors.nearest([offer.probe.vector], NEIGHBOURS))
+        holder = "SELECT key, fingerprint = ? AND retry_key = ? FROM images WHERE id = ?"
+        held = self._database.execute(holder, [offer.probe.fingerprint, offer.retry_key, offer.id]).fetchone()
+        own_key, is_retry = held or (None, False)
+        if is_retry:
+            return Outcome("added", [match for key, match in found.items() if key < own_key and not match.flagged])
+        matches = list(found.values())
+        if any(match.flagged for match in matches):
+            return Outcome("duplicate", matches)
+        if held:
+            return Outcome("id taken", matches)
+        self._store(offer)
+        return Outcome("added", matches)
 
     def remove(self, id: str) -> bool:
         """Erases an image's id, tag, vector and thumbnail. Says whether it was there."""
-        with self._database:
-            removed = self._database.execute("DELETE FROM images WHERE id = ?", [id]).rowcount > 0
-        if self._fitted_on:
-            self._catch_up()
+        return bool(self.remove_all([id]))
+
+    def remove_all(self, ids: Iterable[str]) -> list[str]:
+        """Removes images in one commit, and returns the ids of those that were there."""
+        with self._transaction("IMMEDIATE"):
+            removed = [id for id in ids if self._database.execute("DELETE FROM images WHERE id = ?", [id]).rowcount]
+            self._vectors.forget_removed()
         return removed
-
-    def _stored_vectors(self, after: int) -> tuple[np.ndarray, np.ndarray]:
-        rows = self._database.execute("SELECT key, vector FROM images WHERE key > ? ORDER BY key", [after]).fetchall()
-        vectors = np.frombuffer(b"".join(vector for _, vector in rows), np.float16)
-        return np.array([key for key, _ in rows], np.int64), vectors.reshape(len(rows) or 1, -1)[: len(rows)]
-
-    def _catch_up(self) -> None:
-        """Brings the vectors in memory in line with the file, which other processes may have changed too."""
-        version = self._database.execute("PRAGMA data_version").fetchone()[0], self._database.total_changes
-        if version == self._seen_version:
-            return
-        self._seen_version = version  # type: ignore[assignment]
-        if len(self) > 1.5 * self._fitted_on:  # The whitening is fitted anew as the index grows.
-            self._keys, vectors = self._stored_vectors(0)
-            self._whitening, self._fitted_on = Whitening.fit(vectors), len(vectors)
-            self._vectors = faiss.index_factory(DIMENSIONS, "IDMap,Flat", faiss.METRIC_INNER_PRODUCT)
-            self._vectors.add_with_ids(self._whitening.apply(vectors), self._keys)
-        elif self._fitted_on:
-            keys, vectors = self._stored_vectors(int(self._keys.max(initial=0)))
-            self._vectors.add_with_ids(self._whitening.apply(vectors), keys)
-            self._keys = np.concatenate([self._keys, keys])
-            if len(self._keys) != len(self):
-                present = np.isin(self._keys, [key for (key,) in self._database.execute("SELECT key FROM images")])
-                self._vectors.remove_ids(faiss.IDSelectorBatch(self._keys[~present]))
-                self._keys = self._keys[present]
 
     def query(self, image: bytes) -> list[Match]:
         """The stored images that are at least very similar to an image file's content, best first."""
-        size, content, vector = self._describe(image)
-        self._catch_up()
-        if not len(self._keys):
+        return self.matches([self._probe(image)])[0]
+
+    def matches(self, probes: Sequence[Probe]) -> list[list[Match]]:
+        """`query` for each."""
+        if not probes:
             return []
-        picture, matches = Picture(thumbnails.from_bytes(content), size), []
-        likeness, keys = self._vectors.search(self._whitening.apply(vector[None]), SHORTLIST)
-        for key, cosine in zip(keys[0].tolist(), likeness[0].tolist(), strict=True):
-            stored = self._database.execute(
-                "SELECT id, split, width, height, thumbnail FROM images WHERE key = ?", [key]
-            )
-            for id, split, width, height, thumbnail in stored.fetchall():
-                similarity = compare(
-                    picture, Picture(thumbnails.from_bytes(thumbnail), (width, height)), cosine
-                ).similarity
-                if (graded := grade(np.array([similarity]))[0]) != DIFFERENT:
-                    matches.append(Match(id, split, similarity, GRADES[graded], bool(graded <= NEAR)))
-        return sorted(matches, key=lambda match: -match.similarity)
+        with self._transaction("DEFERRED"):
+            self._vectors.catch_up()
+        likeness, keys = self._vectors.nearest([probe.vector for probe in probes], NEIGHBOURS)
+        return [list(self._matches(probe, likeness[[n]], keys[[n]]).values()) for n, probe in enumerate(probes)]
+
+    def _matches(self, probe: Probe, likeness: np.ndarray, keys: np.ndarray) -> dict[int, Match]:
+        """By key, best first. `likeness` and `keys` are one row of a search."""
+        # The same file again is known by its fingerprint, also where it has nothing to align.
+        twins = "SELECT key, id, split FROM images WHERE fingerprint = ? ORDER BY key LIMIT ?"
+        rows = self._database.execute(twins, [probe.fingerprint, NEIGHBOURS]).fetchall()
+        found = {key: _match(id, split, 1.0) for key, id, split in rows}
+        candidates = Candidates.of(np.array([-1]), likeness, keys, across=True)
+        cost = np.full(len(candidates), TINY_COST if probe.size[0] * probe.size[1] <= thumbnails.TINY_PIXELS else 1)
+        likely = candidates.shortlist(cost, max(1, ALLOWANCE / max(1, len(self._vectors))))
+        copies_in_a_row = 0
+        for key, cosine, is_likely in zip(candidates.match.tolist(), candidates.likeness.tolist(), likely, strict=True):
+            # The copies of one picture lie side by side, so a run of them is followed to its end.
+            if not is_likely and copies_in_a_row < 2:
+                break
+            if key not in found and (match := self._compare(probe, key, cosine)):
+                found[key] = match
+            copies_in_a_row = copies_in_a_row + 1 if key in found and found[key].flagged else 0
+        alike = [(key, match) for key, match in found.items() if match.grade != GRADES[DIFFERENT]]
+        return dict(sorted(alike, key=lambda item: -item[1].similarity))
+
+    def _compare(self, probe: Probe, key: int, cosine: float) -> Match | None:
+        stored = "SELECT id, split, width, height, thumbnail FROM images WHERE key = ?"
+        if not (rows := self._database.execute(stored, [key]).fetchall()):
+            return None  # It was removed since the search.
+        id, split, width, height, thumbnail = rows[0]
+        if key not in probe.similarities:
+            other = Picture(thumbnails.from_bytes(thumbnail), (width, height))
+            probe.similarities[key] = compare(probe.picture, other, cosine).similarity
+        return _match(id, split, probe.similarities[key])
+
+
+def _match(id: str, split: str | None, similarity: float) -> Match:
+    graded = grade(np.array([similarity]))[0]
+    return Match(id, split, similarity, GRADES[graded], bool(graded <= NEAR))
 
 
 def write_index(
