@@ -169,7 +169,9 @@ class DuplicateIndex:
 
     def probes(self, glimpses: Sequence[Glimpse]) -> list[Probe]:
         """Embeds the images in one batch."""
-        vectors = self._embed([glimpse.pixels for glimpse in glimpses]) if glimpses else []
+        if not glimpses:
+            return []
+        vectors = self._embed([glimpse.pixels for glimpse in glimpses])
         return [
             Probe(glimpse.size, thumbnails.to_bytes(glimpse.pixels), vector)
             for glimpse, vector in zip(glimpses, vectors, strict=True)
@@ -215,7 +217,7 @@ class DuplicateIndex:
         found = self._matches(offer.probe, *self._vectors.nearest([offer.probe.vector], NEIGHBOURS))
         holder = "SELECT key, fingerprint = ? AND retry_key = ? FROM images WHERE id = ?"
         held = self._database.execute(holder, [offer.probe.fingerprint, offer.retry_key, offer.id]).fetchone()
-        own_key, is_retry = held or (None, False)
+        own_key, is_retry = held or (0, False)
         if is_retry:
             return Outcome("added", [match for key, match in found.items() if key < own_key and not match.flagged])
         matches = list(found.values())
