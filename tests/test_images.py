@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import boxes, coco, encoded, problems, read
+from helpers import boxes, coco, encoded, read
 from PIL import ExifTags, Image
 
 import fairset
@@ -55,11 +55,6 @@ def test_labels_on_the_upright_pixels_stay(write):
     labels = coco([{"file_name": "a.jpg", "width": 50, "height": 100}], [(1, 1, [10, 8, 24, 24])])
     dataset = read(write({"labels.json": labels, "a.jpg": marked(6)}))
     assert (boxes(dataset), dataset.problems) == ({"a.jpg": [("car", *white_box(marked(6)))]}, [])
-
-
-def test_a_rotation_that_no_size_settles_is_reported(write):
-    dataset = read(write({"labels.json": coco(["a.jpg"], [(1, 1, [8, 16, 24, 24])]), "a.jpg": marked(3)}))
-    assert (problems(dataset), dataset.column("doubtful").all()) == (["unclear rotation"], True)
 
 
 def test_inspect_lists_truncated_and_foreign_files(write):

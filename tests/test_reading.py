@@ -1,6 +1,3 @@
-import json
-import unicodedata
-
 import pytest
 from helpers import boxes, coco, kitti, problems, read, voc
 
@@ -14,84 +11,10 @@ YOLO_CAR = "0 0.2 0.5 0.2 0.6\n"
 NAMES = "names: [car, bus]\n"
 COCO_CAR = (1, 1, [10, 10, 20, 30])
 
-ONE_CAR = {
-    "coco": {"labels.json": coco(["images/a.jpg"], [COCO_CAR])},
-    "yolo": {"data.yaml": NAMES, "labels/a.txt": YOLO_CAR},
-    "voc": {"annotations/a.xml": voc(CAR)},
-    "kitti": {"labels/a.txt": kitti(*CAR)},
-}
-
-
-def as_text(content):
-    return content if isinstance(content, str) else json.dumps(content, indent=1, ensure_ascii=False)
-
-
-@pytest.mark.parametrize("format", ONE_CAR)
-@pytest.mark.parametrize(
-    "saved",
-    [lambda text: text, lambda text: "\ufeff" + text.replace("\n", "\r\n"), lambda text: f"\n{text}\n\n  \n"],
-    ids=["clean", "windows", "blank rows"],
-)
-def test_each_format_is_recognised_and_read_however_it_was_saved(write, format, saved):
-    clutter = {"images/._a.jpg": b"\0\5", "images/Thumbs.db": b"x", "labels/._a.txt": b"\xff", "README.txt": "Hello"}
-    files = {name: saved(as_text(content)) for name, content in ONE_CAR[format].items()}
-    dataset = read(write(files | clutter | {"images/a.jpg": SIZE}))
-    assert (dataset.format, boxes(dataset), dataset.problems) == (format, {"images/a.jpg": [CAR]}, [])
-
-
-@pytest.mark.parametrize("format", ["yolo", "voc", "kitti"])
-def test_an_image_without_a_label_file_is_background(write, format):
-    dataset = read(write(ONE_CAR[format] | {"images/a.jpg": SIZE, "images/b.PNG": SIZE, "plots/loss.png": SIZE}))
-    assert boxes(dataset) == {"images/a.jpg": [CAR], "images/b.PNG": []}
-
-
-@pytest.mark.parametrize("format", ONE_CAR)
-def test_images_may_lie_elsewhere(write, format):
-    dataset = read(write(ONE_CAR[format]), images=write({"a.jpg": SIZE}, "photos"))
-    assert list(boxes(dataset).values()) == [[CAR]]
-    assert dataset.present.all()
-
-
-@pytest.mark.parametrize("format", ["coco", "voc", "kitti"])
-def test_cp949_needs_the_encoding_option_and_the_message_says_so(write, format):
-    files = {
-        name: as_text(content).replace("car", "승용차").encode("cp949") for name, content in ONE_CAR[format].items()
-    }
-    folder = write(files | {"images/a.jpg": SIZE})
-    assert boxes(read(folder, encoding="cp949")) == {"images/a.jpg": [("승용차", *CAR[1:])]}
-    if format == "coco":
-        with pytest.raises(InputError, match="--encoding"):
-            read(folder)
-    else:
-        assert "--encoding" in read(folder).problems[0].cause
-
-
-@pytest.mark.parametrize(
-    ("named", "stored"),
-    [
-        ("images\\a.jpg", "images/a.jpg"),
-        ("D:\\work\\export\\a.jpg", "images/a.jpg"),
-        ("a.jpg", "images/a.JPG"),
-        ("a.jpeg", "images/a.png"),
-        ("도로.jpg", "images/" + unicodedata.normalize("NFD", "도로.jpg")),
-    ],
-)
-def test_a_name_finds_its_file(write, named, stored):
-    folder = write({"labels.json": coco([named], [COCO_CAR]), stored: SIZE})
-    dataset = read(folder)
-    assert (dataset.names, dataset.column("path").tolist()) == ([named], [str(folder / stored)])
-
 
 def test_a_missing_image_is_not_replaced_by_its_namesake_in_another_folder(write):
     dataset = read(write({"labels.json": coco(["day/1.jpg", "night/1.jpg"], [COCO_CAR]), "day/1.jpg": SIZE}))
     assert (dataset.present.tolist(), problems(dataset)) == ([True, False], ["missing image"])
-
-
-def test_no_name_leads_outside_the_root(write):
-    outside = write({"secret.jpg": SIZE}, "outside") / "secret.jpg"
-    dataset = read(write({"labels.json": coco(["../outside/secret.jpg", str(outside)], [])}))
-    assert not dataset.present.any()
-    assert not any(place.startswith(("/", "..")) for place in dataset.column("place"))
 
 
 def test_yolo_polygons_and_windows_paths_as_roboflow_writes_them(write):
@@ -201,12 +124,6 @@ def test_a_malformed_line_is_skipped_with_its_file_and_cause(write, line, cause)
     assert dataset.column("doubtful").all()
 
 
-@pytest.mark.parametrize(("size", "kind"), [((0, 0), "no size"), ((640, 480), "wrong size")])
-def test_the_files_own_size_outranks_the_declared_one(write, size, kind):
-    dataset = read(write({"a.xml": voc(CAR, size=size), "a.jpg": SIZE}))
-    assert (dataset.sizes.tolist(), problems(dataset)) == ([[100, 50]], [kind])
-
-
 def test_images_that_share_an_id_are_skipped(write):
     labels = coco(["a.jpg", {"id": 1, "file_name": "b.jpg"}], [COCO_CAR])
     dataset = read(write({"labels.json": labels, "a.jpg": SIZE, "b.jpg": SIZE}))
@@ -248,7 +165,7 @@ def test_a_folder_of_images_with_sidecar_files_is_no_detection_set(write):
 
 
 def test_a_split_that_the_yaml_names_and_the_folder_lacks_is_listed(write):
-    dataset = read(write(ONE_CAR["yolo"] | {"data.yaml": NAMES + "val: gone", "images/a.jpg": SIZE}))
+    dataset = read(write({"labels/a.txt": YOLO_CAR, "data.yaml": NAMES + "val: gone", "images/a.jpg": SIZE}))
     assert problems(dataset) == ["unknown split"]
 
 

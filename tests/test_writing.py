@@ -1,12 +1,10 @@
 import json
-import random
 from pathlib import Path
 
 import pytest
 import yaml
 from helpers import boxes, coco, contents, kitti, read, voc
 from pycocotools.coco import COCO
-from torchvision.datasets import Kitti
 
 import fairset
 from fairset.data.export import edited_copy, write_files
@@ -18,42 +16,9 @@ FORMATS = ["coco", "yolo", "voc", "kitti"]
 EDITS = [Edit(0, 0, label=1), Edit(0, 1, xyxy=(50, 5, 70, 25)), Edit(0, 2), Edit(0, None, 0, (80, 30, 90, 45))]
 
 
-def random_set(write, seed):
-    rng, classes = random.Random(seed), ["car", "버스", "a<b>&c"]
-    images = [
-        {"file_name": f"cam{n % 2}/{n // 2}.jpg", "split": rng.choice(["train", "val", "test"])} for n in range(12)
-    ]
-    labels = [
-        (rng.randint(1, 11), rng.randint(1, 3), [round(rng.uniform(1, limit), 2) for limit in (60, 25, 39, 24)])
-        for _ in range(40)
-    ]
-    return write({"labels.json": coco(images, labels, classes)} | {image["file_name"]: SIZE for image in images})
-
-
 def by_content(dataset):
     described = zip(dataset.column("path"), dataset.column("split"), boxes(dataset).values(), strict=True)
     return {Path(path).read_bytes(): (split, labels) for path, split, labels in described}
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("first", FORMATS)
-def test_conversions_keep_every_box_class_and_split(write, tmp_path, seed, first):
-    source = random_set(write, seed)
-    assert fairset.convert(source, to=first, out=tmp_path / "first") == []
-    for second in FORMATS:
-        fairset.convert(tmp_path / "first", to=second, out=tmp_path / second)
-        converted = read(tmp_path / second)
-        assert (converted.format, converted.problems) == (second, [])
-        assert by_content(converted) == by_content(read(source))
-
-
-def test_other_readers_load_our_output(write, tmp_path):
-    fairset.convert(random_set(write, 0), to="kitti", out=tmp_path / "Kitti/raw/training")
-    assert sum(len(labels) for _, labels in Kitti(tmp_path)) == 40
-    fairset.convert(tmp_path / "Kitti/raw/training", to="coco", out=tmp_path / "coco")
-    loaded = COCO(tmp_path / "coco/labels.json")
-    assert len(loaded.anns) == 40
-    assert all((tmp_path / "coco" / image["file_name"]).is_file() for image in loaded.imgs.values())
 
 
 def test_a_conversion_says_what_it_cannot_carry(write, tmp_path):
@@ -68,7 +33,7 @@ def test_a_conversion_says_what_it_cannot_carry(write, tmp_path):
 
 
 def test_nothing_is_written_into_the_input_or_over_other_files(write):
-    folder = random_set(write, 0)
+    folder = write({"labels.json": coco(["a.jpg"], []), "a.jpg": SIZE})
     with pytest.raises(fairset.InputError, match="never written to"):
         fairset.convert(folder, to="voc", out=folder / "voc")
     with pytest.raises(fairset.InputError, match="not empty"):

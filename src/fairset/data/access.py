@@ -50,6 +50,12 @@ def opening(path: Path | str, count: int) -> bytes:
         return stream.read(count)
 
 
+def ending(path: Path | str, count: int) -> bytes:
+    with open_binary(path) as stream:
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - count))
+        return stream.read()
+
+
 def remote_opening(uri: str, count: int) -> bytes:
     """In one request, which fails on an empty file."""
     system, name = _remote(uri)

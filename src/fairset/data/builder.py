@@ -1,42 +1,23 @@
-"""Turns what a format's reader found into a data set. Every check that formats share is made here, once."""
+"""Turns what a format's reader found into a data set."""
 
 from array import array
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fairset.data import access
-from fairset.data.boxes import area, clip
-from fairset.data.images import QUARTER_TURNS, UnreadableImage, probe, turn_boxes
-from fairset.data.schema import EDGES, IMAGES, LABEL, Dataset, Problem
+from fairset.data.box_styles import infer_style
+from fairset.data.checks import check_boxes, settle_size
+from fairset.data.class_map import ClassChange, new_names
+from fairset.data.images import QUARTER_TURNS, Header, header_or_cause
+from fairset.data.schema import IMAGES, LABEL, Dataset, Entry, Problem
 from fairset.data.source import Source
 
 MAX_BOXES_PER_IMAGE = 5000
-# Tools round sizes and edges differently.
-SLACK_PIXELS = 1.5
-
-
-@dataclass(slots=True)
-class Entry:
-    """An image as its label file describes it."""
-
-    image: str
-    path: str | None
-    place: str
-    source: str | None = None
-    position: int = 0
-    split: str | None = None
-    width: int = 0  # As declared, until the file has been probed.
-    height: int = 0
-    id: str | None = None
-    turn: int = 1
-    readable: bool = True
-    doubtful: bool = False
-    category: str | None = None
-    fields: dict[str, str] | None = None
+CLASSES_SHOWN = 30
 
 
 class Builder:
@@ -47,9 +28,15 @@ class Builder:
         self.class_ids: dict[str, int] = {}
         self.problems: list[Problem] = []
         self.extras: set[str] = set()
+        self.headers: dict[int, Header | str] = {}  # By row, for images that a reader has had in hand.
+        # What a label's four numbers may mean. They decide between several formats, and where `relative` is None.
+        self.box_formats: Sequence[str] = ("xyxy",)
+        self.relative: bool | None = False
+        self._class_change: ClassChange | None = None
+        self._id_chunks: list[pa.Array] = []
         self._ids: list[str] = []
-        self._numbers = array("q")
-        self._edges = array("d")
+        self._facts = array("i")  # Image, position, class, ignore, outlined.
+        self._numbers = array("d")
 
     def class_of(self, name: str) -> int:
         return self.classes.setdefault(name, len(self.classes))
@@ -64,13 +51,20 @@ class Builder:
         id: str,
         position: int,
         label: int,
-        xyxy: list[float],
+        numbers: list[float],
         ignore: bool = False,
         outlined: bool = False,
     ) -> None:
-        self._edges.fromlist(xyxy)
-        self._numbers.fromlist([image, position, label, ignore, outlined])
+        self._numbers.fromlist(numbers)
+        self._facts.fromlist([image, position, label, ignore, outlined])
         self._ids.append(id)
+
+    def add_labels(self, ids: pa.Array, numbers: np.ndarray, *facts: np.ndarray) -> None:
+        """Many at once. `facts` are the images, positions, classes, and the flags `ignore` and `outlined`."""
+        self._id_chunks += [pa.array(self._ids, pa.string()), ids]
+        self._ids = []
+        self._numbers.frombytes(numbers.astype(np.float64).tobytes())
+        self._facts.frombytes(np.column_stack(facts).astype(np.intc).tobytes())
 
     def skip(self, file: str, kind: str, cause: str) -> None:
         self.problems.append(Problem(file, kind, cause, skipped=True))
@@ -87,16 +81,21 @@ class Builder:
         entry.readable = False
         self.skip(file, kind, cause)
 
-    def declared_size(self, entry: Entry, width: Any, height: Any) -> tuple[int, int]:
-        """Zeros where a label file gives no size that can be used."""
+    def skip_crowded(self, entry: Entry, boxes: int) -> None:
+        self.skip_image(
+            entry, entry.image, "too many boxes", f"{boxes} boxes, above the limit of {MAX_BOXES_PER_IMAGE}"
+        )
+
+    def declare_size(self, entry: Entry, width: Any, height: Any) -> None:
+        """Leaves zeros where a label file gives no size that can be used."""
         try:
             size = int(float(width)), int(float(height))
         except (TypeError, ValueError, OverflowError):
             size = 0, 0
         if 0 < min(size) <= max(size) < 1 << 31:
-            return size
-        self.note(entry.image, "no size", f"declared as {width or 0}×{height or 0}; the file's own size is used")
-        return 0, 0
+            entry.width, entry.height = size
+        else:
+            self.note(entry.image, "no size", f"declared as {width or 0}×{height or 0}; the file's own size is used")
 
     def settle_names(self) -> None:
         """Where one name stands for several files, their folders tell them apart. One file listed twice is skipped."""
@@ -106,113 +105,95 @@ class Builder:
             first = seen.setdefault(entry.path or f"{entry.source}:{entry.place}", entry)
             if first is not entry:
                 first.doubtful = True
-                self.skip_image(
-                    entry, str(entry.source), "repeated image", f"{entry.image} is in {first.source} already"
-                )
+                cause = f"{entry.image} is in {first.source} already"
+                self.skip_image(entry, str(entry.source), "repeated image", cause)
                 entry.image = f"{entry.image} ({row + 1})"
             elif uses[entry.image] > 1:
                 entry.image = entry.place if entry.path else f"{entry.source}:{entry.place}"
 
+    def _columns(self) -> np.ndarray:
+        return np.frombuffer(self._facts, np.intc).reshape(-1, 5).T
+
     def sort_classes(self) -> None:
         """For formats without a list of classes, so that their order does not depend on which file came first."""
-        ordered = {name: label for label, name in enumerate(sorted(self.classes))}
-        labels = np.frombuffer(self._numbers, np.int64)[2::5]
+        numbered = all(name.isdecimal() and len(name) < 10 for name in self.classes)
+        ordered = {name: label for label, name in enumerate(sorted(self.classes, key=int if numbered else str))}
+        labels = self._columns()[2]
         labels[:] = np.array([ordered[name] for name in self.classes], np.int64)[labels]
-        self.classes = ordered
+        self.classes, self.class_ids = ordered, dict(ordered) if numbered else {}
 
-    def build(self, files: list[str], relative: bool = False) -> Dataset:
-        """`relative` says that the boxes are shares of the image's size."""
-        image, position, label, ignore, outlined = np.frombuffer(self._numbers, np.int64).reshape(-1, 5).T
+    def map_classes(self) -> None:
+        given = list(self.classes)
+        names, unknown = new_names(given, self.source.class_map)
+        if unknown:
+            cause = f"no class is called {' or '.join(unknown)}; there are {', '.join(given[:CLASSES_SHOWN])}"
+            self.note("--class-map", "unknown class", cause)
+        if list(names.values()) == given:
+            return
+        image, position, label, *_ = self._columns()
+        lookup = ClassChange(names, np.zeros((0, 3))).lookup
+        # Some formats name a label's class and others number it.
+        changed = np.array([old != new for old, new in names.items()]) | (lookup != np.arange(len(given)))
+        self._class_change = ClassChange(names, np.column_stack([image, position, lookup[label]])[changed[label]])
+        label[:] = lookup[label]
+        self.classes = {name: number for number, name in enumerate(self._class_change.classes)}
+        self.class_ids = {id: int(lookup[old]) for id, old in self.class_ids.items()}
+
+    def build(self, files: list[str]) -> Dataset:
+        image, position, label, ignore, outlined = self._columns()
+        ids = pa.concat_arrays([*self._id_chunks, pa.array(self._ids, pa.string())])
         counts = np.bincount(image, minlength=len(self.entries))
         self._probe(counts > 0)
         for row in np.flatnonzero(counts > MAX_BOXES_PER_IMAGE):
-            cause = f"{counts[row]} boxes, above the limit of {MAX_BOXES_PER_IMAGE}"
-            self.skip_image(self.entries[row], self.entries[row].image, "too many boxes", cause)
-        columns = {name: [getattr(entry, name) for entry in self.entries] for name in IMAGES.names[:-1]}
-        size = np.array([columns["width"], columns["height"]], np.float64).T[image]
-        xyxy = np.frombuffer(self._edges).reshape(-1, 4)
-        xyxy = xyxy * np.tile(np.maximum(size, 1), 2) if relative else xyxy
-        xyxy, kept = self._check_boxes(image, label, xyxy, size, np.array(columns["turn"], np.int64)[image])
-        rows = np.flatnonzero(kept)[np.argsort(image[kept], kind="stable")]
-        values = (position[rows], label[rows], *xyxy[rows].T, ignore[rows] > 0, outlined[rows] > 0)
-        flat = pa.StructArray.from_arrays([pa.array(self._ids, pa.string()).take(rows), *values], fields=list(LABEL))
-        labels = pa.ListArray.from_arrays(np.searchsorted(image[rows], np.arange(len(self.entries) + 1)), flat)
-        columns["doubtful"] = [entry.doubtful for entry in self.entries]
-        table = pa.table(columns | {"labels": labels}, IMAGES)
-        classes, extras = list(self.classes), frozenset(self.extras)
-        return Dataset(self.source, self.format, table, classes, self.problems, files, extras, self.class_ids)
+            self.skip_crowded(self.entries[row], counts[row])
+        shapes = np.array([(entry.width, entry.height, entry.turn) for entry in self.entries], np.intc).reshape(-1, 3)
+        size, turn = shapes[image, :2], shapes[image, 2]
+        stored = np.where(np.isin(turn, QUARTER_TURNS)[:, None], size[:, ::-1], size)
+        numbers = np.frombuffer(self._numbers).reshape(-1, 4)
+        style, is_clear = infer_style(numbers, stored, self.box_formats, self.relative)
+        if not is_clear:
+            cause = f"few boxes show how their numbers are meant; read as {style.format} (see --field-map)"
+            self.note(self.source.path.name, "unclear box format", cause)
+        xyxy = style.corners(numbers, stored)
+        wanted = (label >= 0) & (counts <= MAX_BOXES_PER_IMAGE)[image]
 
-    def _probe(self, labelled: np.ndarray) -> None:
-        def header(path: str | None) -> tuple[int, int, int] | str:
-            try:
-                return probe(str(path))
-            except UnreadableImage as error:
-                return str(error)
-
-        present = [row for row, entry in enumerate(self.entries) if entry.path]
-        headers = access.each(
-            header, (self.entries[row].path for row in present), self.source.images or self.source.path
-        )
-        for row, found in zip(present, headers, strict=True):
-            if isinstance(found, str):
-                self.skip_image(self.entries[row], self.entries[row].image, "unreadable image", found)
-            else:
-                self._settle_size(self.entries[row], *found, labelled[row])
-
-    def _settle_size(self, entry: Entry, width: int, height: int, orientation: int, labelled: bool) -> None:
-        def declares(w: int, h: int) -> bool:
-            return abs(entry.width - w) <= SLACK_PIXELS and abs(entry.height - h) <= SLACK_PIXELS
-
-        upright = declares(width, height)
-        stored = declares(height, width) if orientation in QUARTER_TURNS else upright
-        if entry.width and entry.height and not upright and not stored:
-            entry.doubtful = True
-            cause = (
-                f"declared as {entry.width}×{entry.height} but is {width}×{height}; boxes are read as its own pixels"
-            )
-            self.note(entry.image, "wrong size", cause)
-        elif stored and not upright:
-            entry.turn = orientation
-        elif orientation != 1 and stored == upright and labelled:
-            entry.doubtful = True
-            cause = f"EXIF orientation {orientation}, and no size tells which way up it was labelled; read as upright"
-            self.note(entry.image, "unclear rotation", cause)
-        entry.width, entry.height = width, height
-
-    def _check_boxes(
-        self, image: np.ndarray, label: np.ndarray, xyxy: np.ndarray, size: np.ndarray, turn: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The boxes upright with their corners in order, and which of them to keep."""
-
-        def report(rows: Any, kind: str, cause: str, skipped: bool) -> None:
-            for row in np.flatnonzero(rows):
-                entry = self.entries[image[row]]
+        def report(rows: np.ndarray, kind: str, cause: str, skipped: bool) -> None:
+            rows = np.flatnonzero(rows & wanted)
+            for row, id in zip(image[rows].tolist(), ids.take(rows).to_pylist(), strict=True):
+                entry = self.entries[row]
                 entry.doubtful |= kind == "malformed label"
-                where = f"label {self._ids[row]} of {entry.image}"
+                where = f"label {id} of {entry.image}"
                 self.problems.append(Problem(entry.source or entry.image, kind, f"{where}: {cause}", skipped))
 
-        finite = np.isfinite(xyxy).min(1)
-        report(~finite, "malformed label", "an edge is not a number", True)
-        xyxy = np.where(finite[:, None], xyxy, 0)
-        inverted = (xyxy[:, 2:] < xyxy[:, :2]).any(1)
-        report(inverted, "inverted box", "its corners were put in order", False)
-        xyxy[inverted] = np.sort(xyxy[inverted].reshape(-1, 2, 2), 1).reshape(-1, len(EDGES))
-        for orientation in np.unique(turn[turn != 1]):
-            rows = turn == orientation
-            xyxy[rows] = turn_boxes(xyxy[rows], size[rows, None], orientation)
-        filled = area(xyxy) > 0
-        report(finite & ~filled, "empty box", "it has no area", True)
-        visible = np.where(size.all(1, keepdims=True), clip(xyxy, size), xyxy)
-        kept = area(visible) > 0
-        report(filled & ~kept, "malformed label", "it lies outside the image", True)
-        report(kept & (np.abs(visible - xyxy) > SLACK_PIXELS).any(1), "box partly outside", "kept as it is", False)
-        report(kept & _repeats(image, label, xyxy), "doubled box", "the same as an earlier one", False)
-        return xyxy, kept
+        rows = np.flatnonzero(check_boxes(image, label, xyxy, size, turn, report) & wanted)
+        rows = rows[np.argsort(image[rows], kind="stable")]
+        edges = (xyxy[rows, edge] for edge in range(4))
+        values = (position[rows].astype(np.int64), label[rows].astype(np.int64), *edges)
+        flat = pa.StructArray.from_arrays(
+            [ids.take(rows), *values, ignore[rows] > 0, outlined[rows] > 0], fields=list(LABEL)
+        )
+        labels = pa.ListArray.from_arrays(np.searchsorted(image[rows], np.arange(len(self.entries) + 1)), flat)
+        columns = {name: [getattr(entry, name) for entry in self.entries] for name in IMAGES.names[:-1]}
+        return Dataset(
+            self.source,
+            self.format,
+            pa.table(columns | {"labels": labels}, IMAGES),
+            list(self.classes),
+            self.problems,
+            files,
+            frozenset(self.extras),
+            self.class_ids,
+            style,
+            self._class_change,
+        )
 
-
-def _repeats(image: np.ndarray, label: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
-    order = np.lexsort((xyxy @ [1, np.e, np.pi, 2**0.5] + label * 7**0.5, image))
-    a, b = order[:-1], order[1:]
-    repeats = np.zeros(len(image), bool)
-    repeats[b] = (image[a] == image[b]) & (label[a] == label[b]) & (xyxy[a] == xyxy[b]).all(1)
-    return repeats
+    def _probe(self, labelled: np.ndarray) -> None:
+        paths = {row: entry.path for row, entry in enumerate(self.entries) if entry.path and row not in self.headers}
+        probed = access.each(header_or_cause, paths.values(), self.source.images or self.source.path)
+        for row, found in (*self.headers.items(), *zip(paths, probed, strict=True)):
+            entry = self.entries[row]
+            if isinstance(found, str):
+                self.skip_image(entry, entry.image, "unreadable image", found)
+            elif doubt := settle_size(entry, found, labelled[row]):
+                entry.doubtful = True
+                self.note(entry.image, *doubt)

@@ -1,23 +1,19 @@
 """Image sets without boxes: folders of images, and Parquet files as Hugging Face writes them."""
 
-import functools
-import json
-import time
 from collections import Counter
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from fairset.data import access
-from fairset.data.files import is_image, parts, split_in, split_of, suffix
-from fairset.data.formats import FORMATS, locate, recognise
-from fairset.data.images import UnreadableImage, read_bytes
+from fairset.data.files import is_image, parts, split_in, split_of
+from fairset.data.formats import FORMATS, locate, read_as, recognise
+from fairset.data.parquet import checked_parquet, description, image_column, is_parquet
+from fairset.data.parquet import image_bytes as image_bytes
 from fairset.data.schema import IMAGES, Dataset
 from fairset.data.source import Source
-from fairset.data.storage import is_remote
 from fairset.errors import InputError
 
 LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category", "target")
@@ -42,31 +38,17 @@ def _read_folder(source: Source, images: list[str]) -> Dataset:
     )
 
 
-def open_parquet(path: Path | str) -> pq.ParquetFile:
-    return pq.ParquetFile(access.open_binary(path) if is_remote(path) else path)
-
-
-def image_column(file: pq.ParquetFile) -> pa.Field | None:
-    def holds_images(kind: pa.DataType) -> bool:
-        return (
-            kind.get_field_index("bytes") >= 0 if pa.types.is_struct(kind) else kind in (pa.binary(), pa.large_binary())
-        )
-
-    return next((field for field in file.schema_arrow if holds_images(field.type)), None)
-
-
 def label_column(schema: pa.Schema) -> tuple[str | None, list[str]]:
     """The column of classes, and their names if it holds numbers."""
     simple = {field.name.lower(): field.name for field in schema if not pa.types.is_nested(field.type)}
     column = next((simple[name] for name in LABEL_COLUMNS if name in simple), None)
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    features = description(schema).get("info", {}).get("features", {})
     return column, features.get(column, {}).get("names", [])
 
 
 def _parquet_rows(source: Source, name: str) -> tuple[list[str | None], list[str | None]]:
     """Each row's own name and class."""
-    try:
-        file = open_parquet(source.root / name)
+    with checked_parquet(source.root / name) as file:
         if not (field := image_column(file)):
             raise InputError(
                 f"{name} has no column of image bytes. Its columns are {', '.join(file.schema_arrow.names)}."
@@ -77,8 +59,6 @@ def _parquet_rows(source: Source, name: str) -> tuple[list[str | None], list[str
             names = pc.struct_field(file.read([f"{field.name}.path"])[0], "path").to_pylist()
         if column:
             labels = file.read([column])[0].to_pylist()
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{name} is not a readable Parquet file: {error}") from error
     # Hugging Face writes -1 where a class is withheld.
     named: dict[object, str | None] = {None: None, -1: None} | dict(enumerate(classes))
     return list(names), [named.get(label, str(label)) for label in labels]
@@ -107,10 +87,10 @@ def read_images(source: Source) -> Dataset:
     """Any set of images: with boxes, with classes, or with nothing."""
     located, files = locate(source)
     listed = files if located.is_folder else [located.path.name]
-    if parquet := [file for file in listed if suffix(file) == ".parquet"]:
-        return _read_parquet(located, parquet)
     if format := recognise(located, files):
-        return FORMATS[format].read(located, files)
+        return read_as(format, located, files)
+    if parquet := list(filter(is_parquet, listed)):
+        return _read_parquet(located, parquet)
     if images := list(filter(is_image, listed)):
         return _read_folder(located, images)
     raise InputError(f"{source.path} holds no images. Give a folder of images, a Parquet file or a detection data set.")
@@ -122,36 +102,6 @@ def require_images(*datasets: Dataset) -> None:
             raise InputError(
                 f"No image of {dataset.source.path} was found and readable. Name their folder with --images."
             )
-
-
-@functools.lru_cache(1)
-def _row_group(path: str, _version: str, group: int) -> pa.ChunkedArray:
-    file = open_parquet(path)
-    column = file.read_row_group(group, [image_column(file).name], use_threads=False)[0]  # type: ignore[union-attr]
-    return pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column
-
-
-@functools.lru_cache(8)
-def _group_starts(path: str, _version: str) -> np.ndarray:
-    metadata = open_parquet(path).metadata
-    return np.cumsum([0, *(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))])
-
-
-@functools.lru_cache(8)
-def _version(uri: str, _period: float) -> str:
-    """Asked for again only now and then, because it costs a request."""
-    return access.stamps([uri])[0]
-
-
-def image_bytes(path: str, position: int | None) -> bytes:
-    """An image file, or the image in a row of a Parquet file."""
-    if suffix(path) != ".parquet":
-        return read_bytes(path)
-    version = _version(path, time.monotonic() // 10) if is_remote(path) else access.stamps([path])[0]
-    group = int(np.searchsorted(starts := _group_starts(path, version), position or 0, "right")) - 1
-    if not (content := _row_group(path, version, group)[(position or 0) - starts[group]].as_py()):
-        raise UnreadableImage("the row holds no image bytes")
-    return content
 
 
 def categories(dataset: Dataset) -> np.ndarray:

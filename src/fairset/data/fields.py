@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping
 from typing import Any
 
-from fairset.data.builder import Entry
+from fairset.data.schema import Entry
 
 ANNOTATOR_KEYS = frozenset({"annotator", "annotator_id", "created_by", "labeler", "labeller", "worker", "worker_id"})
 # Groups whose members need no prefix to be understood.

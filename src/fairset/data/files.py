@@ -1,11 +1,11 @@
 """Finds a data set's files, and matches the names in label files to them."""
 
+import functools
 import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
@@ -16,9 +16,13 @@ from fairset.errors import InputError
 
 T = TypeVar("T")
 MAX_LABEL_FILE_BYTES = 2 << 30
+MAX_PER_IMAGE_FILE_BYTES = 32 << 20
+MAX_FOLDER_DEPTH = 100
 CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 # Folders that say what a file is, not which one.
 ROLE_FOLDERS = frozenset({"images", "jpegimages", "image_2", "labels", "annotations", "label_2"})
+# AI Hub's words for label and source data, as whole folder names or in front of one.
+AI_HUB_ROLE = re.compile(r"^[\d. ]*(라벨링|원천) ?데이터.*|^\[(라벨|원천)\] ?|^[tv][ls](?=[\d_]|$)")
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -38,6 +42,8 @@ def walk(root: Path) -> list[str]:
         real = folder.resolve()
         if real in above:  # A link back to a parent.
             return
+        if len(above) > MAX_FOLDER_DEPTH:
+            raise InputError(f"{root} has folders nested deeper than the limit of {MAX_FOLDER_DEPTH}.")
         with os.scandir(folder) as entries:
             for entry in entries:
                 if _is_clutter(entry.name):
@@ -77,21 +83,25 @@ def with_suffix(name: str, ending: str) -> str:
     return name[: len(name) - len(suffix(name))] + ending
 
 
-def read_label_bytes(path: Path) -> bytes:
+def read_label_bytes(path: Path, limit: int = MAX_LABEL_FILE_BYTES) -> bytes:
     try:
-        content = access.read_up_to(path, MAX_LABEL_FILE_BYTES)
+        content = access.read_up_to(path, limit)
     except OSError as error:
         raise InputError(f"{path} can't be read: {access.cause(error)}.") from error
     if content is None:
-        raise InputError(f"{path.name} is larger than the limit of {MAX_LABEL_FILE_BYTES >> 30} GiB. Split it.")
+        raise InputError(f"{path.name} is larger than the limit of {limit >> 20:,} MiB for a file of its kind.")
     return content
 
 
-def read_text(path: Path, encoding: str) -> str:
+def decoded(content: bytes, name: str, encoding: str) -> str:
     try:
-        return read_label_bytes(path).decode(encoding).removeprefix("\ufeff")
+        return content.decode(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
-        raise InputError(f"{path.name} is not {encoding} text. Name its encoding with --encoding.") from error
+        raise InputError(f"{name} is not {encoding} text. Name its encoding with --encoding.") from error
+
+
+def read_text(path: Path, encoding: str, limit: int = MAX_LABEL_FILE_BYTES) -> str:
+    return decoded(read_label_bytes(path, limit), path.name, encoding)
 
 
 def read_each(root: Path, files: Iterable[str], read: Callable[[Path], T]) -> Iterator[T | InputError]:
@@ -120,16 +130,29 @@ def folded(name: str) -> tuple[str, ...]:
     return tuple(parts(unicodedata.normalize("NFC", name.strip()).casefold()))
 
 
+@functools.lru_cache(4096)
+def _without_role(folder: str) -> str:
+    return "" if folder in ROLE_FOLDERS else AI_HUB_ROLE.sub("", folder)
+
+
 def stem_key(name: str) -> tuple[str, ...]:
     """What an image and its label file have in common."""
     *folders, file = folded(name) or ("",)
-    known = is_image(file) or suffix(file) in (".txt", ".xml")
-    return (*(folder for folder in folders if folder not in ROLE_FOLDERS), with_suffix(file, "") if known else file)
+    known = is_image(file) or suffix(file) in (".txt", ".xml", ".json")
+    return (*filter(None, map(_without_role, folders)), with_suffix(file, "") if known else file)
 
 
 def split_in(words: Iterable[str]) -> str | None:
     """The split that the first of these folder or file names stands for, as `valid` or `train2017` do."""
-    return next(filter(None, (SPLIT_WORDS.get(re.sub(r"[\d_-]+$", "", word.lower())) for word in words)), None)
+    for word in words:
+        if split := SPLIT_WORDS.get(word.lower().strip("0123456789_-. ")):
+            return split
+    return None
+
+
+def split_named(text: object) -> str | None:
+    """The split that a value such as `Validation` or a file name such as `det_train.json` stands for."""
+    return split_in(re.split(r"[_. -]", str(text))) if text else None
 
 
 def split_of(name: str) -> str | None:
@@ -142,12 +165,13 @@ class Finder:
     def __init__(self, root: Path, files: list[str] | None = None) -> None:
         self.root, self._files = root, files
         self._prefix, self._remote = access.joined(root, ""), is_remote(root)
+        self._below: dict[str, Finder] = {}
 
-    @cached_property
+    @functools.cached_property
     def _images(self) -> dict[str, None]:
         return dict.fromkeys(filter(is_image, walk(self.root)) if self._files is None else self._files)
 
-    @cached_property
+    @functools.cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         index = defaultdict(list)
         for file in self._images:
@@ -155,13 +179,23 @@ class Finder:
         return index
 
     def within(self, *folders: str) -> "Finder":
-        """A finder for a folder below. At a URI it shares this one's listing."""
+        """A finder for a folder below, which shares this one's listing."""
         if not (folder := "/".join(parts("/".join(folders)))):
             return self
-        if not self._remote:
-            return Finder(self.root / folder)
-        below = [file[len(folder) + 1 :] for file in self._images if file.startswith(f"{folder}/")]
-        return Finder(self.root / folder, below)
+        if folder not in self._below:
+            below = None
+            if self._remote or self._files is not None:
+                below = [file[len(folder) + 1 :] for file in self._images if file.startswith(f"{folder}/")]
+            self._below[folder] = Finder(self.root / folder, below)
+        return self._below[folder]
+
+    def beside(self, folders: set[str]) -> list[str]:
+        """The images that lie directly in these folders."""
+        if self._remote or self._files is not None:
+            return [file for file in self._images if file.rpartition("/")[0] in folders]
+        found = ((folder, name) for folder in folders for name in os.listdir(self.path(folder)))  # noqa: PTH208
+        names = (f"{folder}/{name}".lstrip("/") for folder, name in found if is_image(name) and not _is_clutter(name))
+        return sorted(filter(self.exact, names))
 
     def path(self, relative: str) -> str:
         return self._prefix + relative
@@ -175,12 +209,13 @@ class Finder:
     def candidates(self, name: str) -> list[str]:
         """The files that fit the name best."""
         key = stem_key(name)
-        named = self._by_stem.get(key[-1], [])
+        if not (named := self._by_stem.get(key[-1])):
+            return []
         if len(named) > 1 and (same := [file for file in named if stem_key(file) == key]):
             return [file for file in same if folded(file)[-1] == folded(name)[-1]] or same
         fitting = [file for file in named if all(a == b for a, b in zip(stem_key(file)[::-1], key[::-1], strict=False))]
         # A path from another machine says nothing about our folders.
-        return fitting or (named if PureWindowsPath(name).anchor else [])
+        return fitting or (named if PureWindowsPath(name).anchor or "://" in name else [])
 
     def find(self, name: str) -> str | None:
         found = self.candidates(name)

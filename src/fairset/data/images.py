@@ -17,7 +17,9 @@ SUFFIXES = frozenset(
 )
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
 MAX_FILE_BYTES = 1 << 30
+ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")
 HEADER_BYTES = 1 << 16
+Header = tuple[int, int, int]  # Upright width and height, and the EXIF orientation.
 QUARTER_TURNS = (5, 6, 7, 8)
 
 # Pillow refuses images above 178 megapixels, which is our limit too. It warns from half of that, where real ones exist.
@@ -51,7 +53,7 @@ def read_bytes(path: str) -> bytes:
     return content
 
 
-def _upright_size(image: Image.Image) -> tuple[int, int, int]:
+def _upright_size(image: Image.Image) -> Header:
     # The base method, because PNG's own decodes every pixel in search of a late EXIF chunk.
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     turned = orientation in QUARTER_TURNS and image.format != "TIFF"  # Pillow gives a TIFF's size upright.
@@ -59,7 +61,7 @@ def _upright_size(image: Image.Image) -> tuple[int, int, int]:
     return width, height, orientation if orientation in range(1, 9) else 1
 
 
-def probe(source: str | bytes) -> tuple[int, int, int]:
+def probe(source: str | bytes) -> Header:
     """Upright width and height, and the EXIF orientation, from the header alone."""
     if isinstance(source, str) and is_remote(source):
         with suppress(OSError, UnreadableImage), _opened(access.remote_opening(source, HEADER_BYTES)) as image:
@@ -67,6 +69,31 @@ def probe(source: str | bytes) -> tuple[int, int, int]:
                 return _upright_size(image)
     with _opened(source) as image:
         return _upright_size(image)
+
+
+def header_or_cause(source: str | bytes) -> Header | str:
+    try:
+        return probe(source)
+    except UnreadableImage as error:
+        return str(error)
+
+
+def damage(source: str | bytes) -> str | None:
+    """Why an image whose header is sound can't be decoded. A JPEG or PNG that ends as it should is taken as whole."""
+    try:
+        if not (source if isinstance(source, bytes) else access.ending(source, 8)).endswith(ENDINGS):
+            decode(source, pixels=1)
+    except UnreadableImage as error:
+        return str(error)
+    except OSError as error:
+        return access.cause(error)
+    return None
+
+
+def extension(content: bytes) -> str:
+    with suppress(UnreadableImage), _opened(content) as image:
+        return ".jpg" if image.format in ("JPEG", "MPO") else f".{str(image.format).lower()}"
+    return ".jpg"
 
 
 def decode(source: str | bytes, pixels: int | None = None) -> Image.Image:

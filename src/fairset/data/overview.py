@@ -1,17 +1,15 @@
 """What `fairset inspect` shows: counts, classes, box sizes and problems."""
 
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from fairset.data.access import REQUESTS_AT_ONCE
+from fairset.data import access
 from fairset.data.boxes import Boxes, side
-from fairset.data.images import UnreadableImage, decode
+from fairset.data.images import damage
+from fairset.data.parquet import image_bytes, is_parquet
 from fairset.data.schema import Dataset, Problem
-from fairset.data.storage import is_remote
 
 # COCO's size bands, with the smallest split in two: distant pedestrians are often under 16 pixels.
 SIZE_BANDS = {"under 16 px": 0, "16 to 32 px": 16, "32 to 96 px": 32, "96 px and up": 96}
@@ -27,23 +25,28 @@ def class_counts(labels: Boxes, classes: int) -> tuple[np.ndarray, np.ndarray]:
     return np.bincount(labels.label, minlength=classes), np.bincount(present, minlength=classes)
 
 
-def _damaged_images(dataset: Dataset) -> list[Problem]:
-    def problem(row: int) -> Problem | None:
-        try:
-            decode(dataset.table["path"][row].as_py(), pixels=1)
-        except UnreadableImage as error:
-            return Problem(dataset.names[row], "unreadable image", str(error), skipped=True)
-        return None
+def damaged_images(dataset: Dataset) -> dict[int, str]:
+    """By row, why an image with a sound header can't be decoded."""
+    paths, positions, rows = (
+        dataset.column("path"),
+        dataset.column("position"),
+        np.flatnonzero(dataset.present).tolist(),
+    )
 
-    with ThreadPoolExecutor(
-        REQUESTS_AT_ONCE if is_remote(dataset.source.images or dataset.source.path) else None
-    ) as pool:
-        return list(filter(None, pool.map(problem, np.flatnonzero(dataset.present).tolist())))
+    def cause(row: int) -> str | None:
+        return damage(image_bytes(paths[row], positions[row]) if is_parquet(paths[row]) else paths[row])
+
+    # A Parquet file is read from its first row to its last.
+    where = None if dataset.format == "huggingface" else dataset.source.images or dataset.source.path
+    return {row: found for row, found in zip(rows, access.each(cause, rows, where), strict=True) if found}
 
 
 def overview(dataset: Dataset) -> dict[str, Any]:
     labels = dataset.labels[~dataset.labels.ignore]
     boxes, images = class_counts(labels, len(dataset.classes))
+    damaged = [
+        Problem(dataset.names[row], "unreadable image", cause, True) for row, cause in damaged_images(dataset).items()
+    ]
     return {
         "format": dataset.format,
         "images": len(dataset),
@@ -53,5 +56,6 @@ def overview(dataset: Dataset) -> dict[str, Any]:
         "splits": dict(Counter(split for split in dataset.column("split") if split)),
         "classes": {name: {"boxes": int(boxes[n]), "images": int(images[n])} for n, name in enumerate(dataset.classes)},
         "box_sizes": dict(zip(SIZE_BANDS, np.bincount(size_band(labels.xyxy), minlength=4).tolist(), strict=True)),
-        "problems": [asdict(problem) for problem in dataset.problems + _damaged_images(dataset)],
+        "fields": {name: len(set(column) - {None}) for name, column in dataset.fields.items()},
+        "problems": [vars(problem) for problem in dataset.problems + damaged],
     }

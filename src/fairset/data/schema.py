@@ -7,9 +7,13 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from fairset.data.box_styles import BoxStyle
 from fairset.data.boxes import Boxes, clip
+from fairset.data.class_map import ClassChange
+from fairset.data.images import QUARTER_TURNS
 from fairset.data.source import Source
 
+UNLISTED = -1
 EDGES = ("x1", "y1", "x2", "y2")
 LABEL = pa.struct([
     ("id", pa.string()),  # The input's own id, or the label's line or place in its file.
@@ -24,7 +28,7 @@ IMAGES = pa.schema([
     ("path", pa.string()),  # Null if the file was not found.
     ("place", pa.string()),  # Where it goes in a copy of the data set.
     ("source", pa.string()),  # The file that holds its labels, relative to the root.
-    ("position", pa.int64()),  # Its place in that file, where one file holds many images.
+    ("position", pa.int64()),  # Its place in that file, where one holds many. UNLISTED if the file omits it.
     ("id", pa.string()),  # The input's own, where it has one.
     ("split", pa.string()),
     ("width", pa.int64()),  # Upright.
@@ -36,6 +40,26 @@ IMAGES = pa.schema([
     ("fields", pa.map_(pa.string(), pa.string())),  # What else the input says about it, such as its annotator.
     ("labels", pa.list_(LABEL)),
 ])  # fmt: skip
+
+
+@dataclass(slots=True)
+class Entry:
+    """A row of the table without its labels: an image as its label file describes it."""
+
+    image: str
+    path: str | None
+    place: str
+    source: str | None = None
+    position: int = 0
+    split: str | None = None
+    width: int = 0  # As declared, until the file has been probed.
+    height: int = 0
+    id: str | None = None
+    turn: int = 1
+    readable: bool = True
+    doubtful: bool = False
+    category: str | None = None
+    fields: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +99,8 @@ class Dataset:
     files: list[str] = field(default_factory=list)  # All that belongs to it but the images, relative to the root.
     extras: frozenset[str] = frozenset()  # What it holds beyond boxes and classes.
     class_ids: dict[str, int] = field(default_factory=dict)  # Class by the input's own id, where it has those.
+    box_style: BoxStyle = field(default_factory=BoxStyle)  # How its files spell a box.
+    class_change: ClassChange | None = None  # What the class mapping did.
 
     def __len__(self) -> int:
         return len(self.table)
@@ -94,6 +120,11 @@ class Dataset:
     @cached_property
     def sizes(self) -> np.ndarray:
         return np.stack([self.column("width"), self.column("height")], 1)
+
+    def spelt(self, row: int, xyxy: tuple[float, ...]) -> list[float]:
+        """The four numbers that its files would hold for a box in the pixels that an image was labelled in."""
+        turned = self.table["turn"][row].as_py() in QUARTER_TURNS
+        return self.box_style.numbers(xyxy, self.sizes[row, ::-1] if turned else self.sizes[row])
 
     @cached_property
     def fields(self) -> dict[str, np.ndarray]:

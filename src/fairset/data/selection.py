@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fairset.data import export, storage
-from fairset.data.collections import image_bytes, image_column, label_column, open_parquet
+from fairset.data.collections import label_column
 from fairset.data.files import parts, split_in
 from fairset.data.formats import FORMATS
+from fairset.data.parquet import image_bytes, image_column, open_parquet
 from fairset.data.schema import IMAGES, Dataset
 
 PARQUET_ROWS_AT_ONCE = 1024
@@ -23,7 +24,8 @@ def with_column(table: pa.Table, name: str, values: object) -> pa.Table:
 def adopt(dataset: Dataset, pool: Dataset, rows: np.ndarray, replaced: np.ndarray) -> Dataset:
     """The pool's images as members of `dataset`, each in the folder and split of the image that it replaces."""
     table, old = pool.table.take(rows), dataset.table.take(replaced)
-    files = [f"pool{row}_{parts(pool.names[row])[-1]}" for row in rows]
+    own = pool.column("place") if pool.format == "huggingface" else pool.names
+    files = [f"pool{row}_{parts(own[row])[-1]}" for row in rows]
     if pool.format == "parquet" != dataset.format:
         files = [
             file if PurePosixPath(file).suffix.isalpha() else f"pool{row}.png"
@@ -110,11 +112,5 @@ def write_selection(
     files, places = dict[str, bytes](), chosen.table["place"].to_pylist()
     if dataset.format in FORMATS:
         files, places = FORMATS[dataset.format].write(chosen)
-    copies: dict[str, str | Path] = {}
-    for place, image in zip(places, chosen.table.select(["path", "position"]).to_pylist(), strict=True):
-        if image["path"] and image["path"].lower().endswith(".parquet"):
-            files[place] = image_bytes(image["path"], image["position"])
-        elif image["path"]:
-            copies[place] = image["path"]
-    export.write_files(out, files, copies, link)
+    export.write_files(out, *export.with_images(chosen, files, places), link)
     return sorted(dataset.extras)

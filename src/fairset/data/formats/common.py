@@ -1,17 +1,18 @@
-"""What the formats with one label file per image have in common."""
+"""What the formats have in common, above all those with one label file for each image."""
 
 import codecs
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fairset.data import access
-from fairset.data.builder import Builder, Entry
+from fairset.data.builder import MAX_BOXES_PER_IMAGE, Builder
 from fairset.data.files import (
+    MAX_PER_IMAGE_FILE_BYTES,
     Finder,
     is_image,
     read_each,
@@ -24,16 +25,18 @@ from fairset.data.files import (
     suffix,
     walk,
 )
-from fairset.data.schema import Dataset, Edit
+from fairset.data.schema import EDGES, Dataset, Edit, Entry
 from fairset.data.source import Source
 from fairset.errors import InputError
 
 T = TypeVar("T")
 # Files to write, by their path in the new data set.
 Files = dict[str, bytes]
+# Large files come as functions that write them to the path that they are given.
+Writers = dict[str, bytes | Callable[[Path], None]]
 Edits = Mapping[int, Sequence[Edit]]
 NOT_LABELS = re.compile(
-    r"(^|/)(imagesets/.*|(readme|licen[cs]e|notes|requirements|_?classes)[^/]*|labelmap\.txt)$", re.I
+    r"(^|/)(imagesets/.*|(readme|licen[cs]e|notes|requirements|_?classes|labelmap|label_colors)(\.\w+)?\.txt)$", re.I
 )
 
 
@@ -41,7 +44,27 @@ def number(value: float, digits: int = 2) -> str:
     return np.format_float_positional(value, digits, trim="-")
 
 
-def openings(source: Source, files: list[str], count: int) -> Iterator[bytes]:
+def box_of(label: dict[str, Any]) -> tuple[float, ...]:
+    return tuple(label[edge] for edge in EDGES)
+
+
+def is_set(flag: Any) -> bool:
+    return flag == 1 or (isinstance(flag, str) and flag.strip().lower() in ("1", "1.0", "true", "yes"))
+
+
+def take_box_style(builder: Builder, formats: Sequence[str]) -> None:
+    """The field mapping's word on boxes, or else the formats that the numbers must decide between."""
+    mapping = builder.source.field_map
+    builder.box_formats = [mapping["box_format"]] if "box_format" in mapping else formats
+    builder.relative = mapping["units"] == "shares" if "units" in mapping else None
+
+
+def with_suffixes(source: Source, files: list[str], *suffixes: str) -> list[str]:
+    """Of a folder's files, or of the one file that was given."""
+    return [file for file in (files if source.is_folder else [source.path.name]) if suffix(file) in suffixes]
+
+
+def openings(source: Source, files: list[str], count: int = 1 << 16) -> Iterator[bytes]:
     """The first bytes of each file, in which patterns also match UTF-16."""
 
     def opening(file: str) -> bytes:
@@ -94,6 +117,27 @@ class Layout:
             return found[0]
         return None
 
+    def pair_all(self, label_files: list[str], name_in: Callable[[Path], str]) -> None:
+        """For label files that also name their image. Those whose own name finds one choose first."""
+        unsure = []
+        for file in label_files:
+            if self.finder.find(file):
+                self.pair(file)
+            else:
+                unsure.append(file)
+        for file, given in zip(unsure, read_each(self.source.root, unsure, name_in), strict=True):
+            given = "" if isinstance(given, InputError) else given
+            self.pair(file, str(PurePosixPath(file).parent / given), given)
+
+    def text_label_files(self) -> list[str]:
+        """An image may well be called train.jpg or notes.jpg."""
+        usual = set(text_label_files(self.files))
+        others = (file for file in self.files if suffix(file) == ".txt" and file not in usual)
+        folders = {file.rpartition("/")[0] for file in usual}
+        return sorted(
+            usual | {file for file in others if file.rpartition("/")[0] in folders and self.finder.find(file)}
+        )
+
     def read_split_list(self, file: str, split: str) -> None:
         for line in read_lines(self.source.root / file, self.source.encoding):
             found = self.finder.candidates(line)
@@ -103,8 +147,10 @@ class Layout:
 
     def add_images(self) -> dict[str, int]:
         """Rows by label file. Images without one are background, unless their folder holds masks, plots or the like."""
-        for listed in split_lists(self.files).items():
-            self.read_split_list(*listed)
+        paired = set(self.label_file.values())
+        for file, name in split_lists(self.files).items():
+            if file not in paired:
+                self.read_split_list(file, name)
         folders = {image.rpartition("/")[0] for image in (*self.label_file, *self.splits)}
         rows, used = {}, set()
         for image in self.images:
@@ -135,8 +181,17 @@ class Layout:
 
     def lines(self, rows: dict[str, int]) -> Iterator[tuple[int, int, list[str]]]:
         """Image row, line number and fields of every line in the label files."""
-        for row, text in self.contents(rows, lambda path: read_text(path, self.source.encoding)):
-            for position, line in enumerate(text.splitlines()):
+        for row, text in self.contents(
+            rows, lambda path: read_text(path, self.source.encoding, MAX_PER_IMAGE_FILE_BYTES)
+        ):
+            lines = text.splitlines()
+            if (
+                len(lines) > MAX_BOXES_PER_IMAGE
+                and (count := sum(map(bool, map(str.strip, lines)))) > MAX_BOXES_PER_IMAGE
+            ):
+                self.builder.skip_crowded(self.builder.entries[row], count)
+                continue
+            for position, line in enumerate(lines):
                 if (fields := line.split()) and not fields[0].startswith("#"):
                     yield row, position, fields
 

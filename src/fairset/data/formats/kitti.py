@@ -1,10 +1,12 @@
 """KITTI: a text file per image, with a class name, a pixel box and 3D fields on each line."""
 
+import re
+
 from fairset.data.builder import Builder
+from fairset.data.class_map import class_name
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
-from fairset.data.schema import EDGES, Dataset, Edit
-from fairset.data.source import Source
+from fairset.data.schema import Dataset, Edit
 
 DONT_CARE = "DontCare"
 FIELDS = 15
@@ -15,23 +17,25 @@ UNKNOWN_BEFORE, UNKNOWN_AFTER = ["0", "0", "-10"], ["-1", "-1", "-1", "-1000", "
 def name_length(fields: list[str]) -> int:
     """Some tools write class names with spaces in them."""
     return max(
-        1, next((n for n in range(len(fields), 0, -1) if any(map(str.isalpha, fields[n - 1].replace("e", "")))), 1)
+        1,
+        next(
+            (n for n in range(len(fields), 0, -1) if any(map(str.isalpha, fields[n - 1].lower().replace("e", "")))), 1
+        ),
     )
 
 
-def read(source: Source, files: list[str]) -> Dataset:
-    builder = Builder(source, "kitti")
+def read(builder: Builder, files: list[str]) -> list[str]:
     layout = Layout(builder, files)
-    label_files = common.text_label_files(files)
+    label_files = layout.text_label_files()
     for file in [file for file in label_files if "label" in file.lower().rpartition("/")[0]] or label_files:
         layout.pair(file)
     for row, position, fields in layout.lines(layout.add_images()):
         words = name_length(fields)
-        name, values = " ".join(fields[:words]), fields[words:]
+        name, values = class_name(" ".join(fields[:words])), fields[words:]
         try:
             if len(values) not in (FIELDS - 1, FIELDS):
                 raise ValueError(f"expected a class and {FIELDS - 1} numbers, got {len(values)}")
-            box = [float(value) for value in values[3:7]]
+            box = [float(value.replace(",", ".")) for value in values[3:7]]
         except ValueError as error:
             builder.skip_label(row, f"line {position + 1}", str(error))
             continue
@@ -41,7 +45,12 @@ def read(source: Source, files: list[str]) -> Dataset:
         if values[:3] + values[7:] != UNKNOWN_BEFORE + UNKNOWN_AFTER:
             builder.extras.add("truncation, occlusion and 3D fields")
     builder.sort_classes()
-    return builder.build(layout.files)
+    return layout.files
+
+
+def spelt(name: str) -> str:
+    """As one word, which does not open a comment."""
+    return re.sub(r"\s+|^#", "_", name)
 
 
 def _row(name: str, xyxy: tuple[float, ...]) -> list[str]:
@@ -62,11 +71,9 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
 
 
 def write(dataset: Dataset) -> tuple[Files, list[str]]:
-    names, classes = common.flat_names(dataset), ["_".join(name.split()) for name in dataset.classes]
+    names, classes = common.flat_names(dataset), list(map(spelt, dataset.classes))
     files = common.write_split_lists(dataset, names, "ImageSets")
     for name, labels in zip(names, dataset.table["labels"].to_pylist(), strict=True):
-        rows = (
-            _row(DONT_CARE if row["ignore"] else classes[row["label"]], tuple(row[e] for e in EDGES)) for row in labels
-        )
+        rows = (_row(DONT_CARE if row["ignore"] else classes[row["label"]], common.box_of(row)) for row in labels)
         files[f"label_2/{name.stem}.txt"] = "".join(" ".join(row) + "\n" for row in rows).encode()
     return files, [f"image_2/{name}" for name in names]

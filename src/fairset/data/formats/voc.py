@@ -1,68 +1,46 @@
 """Pascal VOC: an XML file per image. Edges are taken as they stand, as labelling tools write them."""
 
-import unicodedata
 from pathlib import Path, PurePosixPath
 
 from lxml import etree
 from lxml.builder import E
 
 from fairset.data.builder import Builder
+from fairset.data.class_map import class_name
 from fairset.data.fields import scalars
-from fairset.data.files import read_label_bytes, suffix
+from fairset.data.files import MAX_PER_IMAGE_FILE_BYTES, read_label_bytes, suffix
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
 from fairset.data.schema import EDGES, Dataset
 from fairset.data.source import Source
-from fairset.errors import InputError
+from fairset.data.xml_files import dump_xml, parse_xml, text_of
 
 TAGS = ("xmin", "ymin", "xmax", "ymax")
 IMAGE_TAGS = frozenset({"filename", "path", "segmented"})
 KNOWN = frozenset({"name", "bndbox", "difficult"})
 
 
-def _parse(source: Source, content: bytes) -> etree._Element:
-    encoding = None if source.encoding == "utf-8" else source.encoding  # XML declares its own.
-    parser = etree.XMLParser(resolve_entities=False, no_network=True, encoding=encoding)
-    try:
-        root = etree.fromstring(content.lstrip(), parser)
-    except etree.XMLSyntaxError as error:
-        hint = " Name its encoding with --encoding." if "encoding" in str(error).lower() else ""
-        raise InputError(f"not valid XML: {error}.{hint}") from error
-    if next(root.iter(etree.Entity), None) is not None:
-        raise InputError("it uses XML entities, which are not expanded")
-    if root.tag != "annotation":
-        raise InputError(f"expected an <annotation>, got <{root.tag!s}>")
-    return root
-
-
-def _text(element: etree._Element, path: str) -> str:
-    return (element.findtext(path) or "").strip()
+def _parse(source: Source, content: bytes, name: str) -> etree._Element:
+    return parse_xml(content, name, source.encoding, "annotation")
 
 
 def _number(element: etree._Element, path: str) -> float:
     try:
-        return float(_text(element, path).replace(",", "."))
+        return float(text_of(element, path).replace(",", "."))
     except ValueError:
-        raise ValueError(f"expected a number in <{path}>, got {_text(element, path)!r}") from None
+        raise ValueError(f"expected a number in <{path}>, got {text_of(element, path)!r}") from None
 
 
-def read(source: Source, files: list[str]) -> Dataset:
+def read(builder: Builder, files: list[str]) -> list[str]:
     def parsed(path: Path) -> etree._Element:
-        return _parse(source, read_label_bytes(path))
+        return _parse(builder.source, read_label_bytes(path, MAX_PER_IMAGE_FILE_BYTES), path.name)
 
-    builder = Builder(source, "voc")
     layout = Layout(builder, files)
-    label_files = [file for file in files if suffix(file) == ".xml"]
-    for file in sorted(label_files, key=lambda file: not layout.finder.candidates(file)):
-        try:
-            given = "" if layout.finder.find(file) else _text(parsed(source.root / file), "filename")
-        except InputError:
-            given = ""
-        layout.pair(file, str(PurePosixPath(file).parent / given), given)
+    layout.pair_all([file for file in files if suffix(file) == ".xml"], lambda path: text_of(parsed(path), "filename"))
     for row, root in layout.contents(layout.add_images(), parsed):
         _read_file(builder, row, root)
     builder.sort_classes()
-    return builder.build(layout.files)
+    return layout.files
 
 
 def _field_name(leaf: etree._Element) -> str:
@@ -71,20 +49,20 @@ def _field_name(leaf: etree._Element) -> str:
 
 def _read_file(builder: Builder, row: int, root: etree._Element) -> None:
     entry = builder.entries[row]
-    entry.width, entry.height = builder.declared_size(entry, _text(root, "size/width"), _text(root, "size/height"))
+    builder.declare_size(entry, text_of(root, "size/width"), text_of(root, "size/height"))
     leaves = (*root.iterchildren(etree.Element), *root.iterfind("source/*"), *root.iterfind("owner/*"))
     entry.fields = scalars({_field_name(leaf): leaf.text for leaf in leaves if not len(leaf)}, IMAGE_TAGS)
     for position, element in enumerate(root.findall("object")):
         try:
-            box, name = [_number(element, f"bndbox/{tag}") for tag in TAGS], _text(element, "name")
+            box, name = [_number(element, f"bndbox/{tag}") for tag in TAGS], text_of(element, "name")
             if not name:
                 raise ValueError("it has no <name>")
         except ValueError as error:
             builder.skip_label(row, f"object {position + 1}", str(error))
             continue
         others = {str(child.tag) for child in element.iterchildren(etree.Element)} - KNOWN
-        difficult = _text(element, "difficult").lower() in ("1", "true")
-        label = builder.class_of(unicodedata.normalize("NFC", name))
+        difficult = common.is_set(text_of(element, "difficult"))
+        label = builder.class_of(class_name(name))
         builder.add_label(row, str(position + 1), position, label, box, difficult, "polygon" in others)
         builder.extras |= {f"<{tag}>" for tag in others}
 
@@ -111,7 +89,11 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
     )
     for row, changes, file, original in common.originals(dataset, edits):
         place = dataset.table["place"][row].as_py()
-        root = _parse(dataset.source, original) if file else _annotation(PurePosixPath(place).name, *dataset.sizes[row])
+        root = (
+            _parse(dataset.source, original, file)
+            if file
+            else _annotation(PurePosixPath(place).name, *dataset.sizes[row])
+        )
         elements = root.findall("object")
         for edit in changes:
             if edit.position is None:
@@ -127,10 +109,7 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
                 values |= dict(zip((f"bndbox/{tag}" for tag in TAGS), _whole_pixels(edit.xyxy), strict=True))
             for path, value in values.items():
                 element.findall(path)[0].text = value
-        declared = dataset.source.encoding != "utf-8"
-        files[file or new_file(place)] = etree.tostring(
-            root.getroottree(), encoding=dataset.source.encoding, xml_declaration=declared
-        )
+        files[file or new_file(place)] = dump_xml(root, dataset.source.encoding)
     return files
 
 

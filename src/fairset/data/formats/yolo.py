@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 import yaml
 
+from fairset.data.box_styles import BoxStyle
 from fairset.data.builder import Builder
-from fairset.data.files import folded, read_lines, read_text, split_in, suffix
+from fairset.data.class_map import class_name
+from fairset.data.files import folded, read_each, read_lines, read_text, split_in, suffix
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
-from fairset.data.schema import EDGES, Dataset, Edit
+from fairset.data.schema import Dataset, Edit
 from fairset.data.source import Source
 from fairset.errors import InputError
 
+MAX_YAML_BYTES = 1 << 20
 MAX_UNNAMED_CLASSES = 10_000
 
 
@@ -24,7 +27,7 @@ def _config(source: Source, files: list[str]) -> tuple[str | None, dict[str, Any
     for file in [file for file in files if "/" not in file] if source.is_folder else [source.path.name]:
         if suffix(file) in (".yaml", ".yml"):
             try:
-                content = yaml.load(read_text(source.root / file, source.encoding), yaml.BaseLoader)
+                content = yaml.load(read_text(source.root / file, source.encoding, MAX_YAML_BYTES), yaml.BaseLoader)
             except (yaml.YAMLError, RecursionError) as error:
                 raise InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from error
             if isinstance(content, dict) and "names" in (
@@ -37,19 +40,23 @@ def _config(source: Source, files: list[str]) -> tuple[str | None, dict[str, Any
     return chosen, found[chosen] if chosen else {}
 
 
+def _class_lists(files: list[str]) -> list[str]:
+    return [f for f in files if suffix(f) in (".names", ".labels") or folded(f)[-1] in ("classes.txt", "_classes.txt")]
+
+
 def _class_names(source: Source, files: list[str], config: dict[str, Any]) -> list[str]:
     names = config.get("names")
     if isinstance(names, dict) and all(key.isdecimal() and int(key) < MAX_UNNAMED_CLASSES for key in names):
         by_id = {int(key): name for key, name in names.items()}
         names = [by_id.get(label, str(label)) for label in range(max(by_id, default=-1) + 1)]
     if names is None:
-        lists = [
-            f for f in files if suffix(f) in (".names", ".labels") or folded(f)[-1] in ("classes.txt", "_classes.txt")
-        ]
+        lists = _class_lists(files)
         names = read_lines(source.root / min(lists, key=len), source.encoding) if lists else []
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise InputError("`names` in the YAML file must be a list of class names, or map each id to a name.")
-    return [name if name not in names[:label] else f"{name} ({label})" for label, name in enumerate(names)]
+    first: dict[str, int] = {}
+    numbered = enumerate(map(class_name, names))
+    return [name if first.setdefault(name, label) == label else f"{name} ({label})" for label, name in numbered]
 
 
 def _locate(entry: str, known: dict[tuple[str, ...], str]) -> str | None:
@@ -65,7 +72,10 @@ def _split_entries(config: dict[str, Any], files: list[str]) -> dict[str, list[s
     }
     known = {folded(path): path for path in paths}
     entries = {key: value if isinstance(value, list) else [value] for key, value in config.items() if split_in([key])}
-    return {key: list(filter(None, (_locate(str(entry), known) for entry in value))) for key, value in entries.items()}
+    return {
+        key: list(filter(None, (_locate(entry, known) for entry in value if isinstance(entry, str))))
+        for key, value in entries.items()
+    }
 
 
 def parse_row(fields: list[str], has_points: bool = False) -> tuple[int, list[float], bool]:
@@ -87,20 +97,20 @@ def parse_row(fields: list[str], has_points: bool = False) -> tuple[int, list[fl
     return int(label), box, len(values) >= 6
 
 
-def read(source: Source, files: list[str]) -> Dataset:
-    builder, (config_file, config) = Builder(source, "yolo"), _config(source, files)
+def read(builder: Builder, files: list[str]) -> list[str]:
+    source, builder.relative = builder.source, True
+    config_file, config = _config(source, files)
     layout, names = Layout(builder, files), _class_names(source, files, config)
     entries = _split_entries(config, files + layout.images)
     lists = {entry for found in entries.values() for entry in found if suffix(entry) == ".txt"}
-    for file in common.text_label_files(files):
+    for file in layout.text_label_files():
         if file not in lists:
             layout.pair(file)
     # A folder named for both training and validation is training data.
     for key, found in sorted(entries.items(), key=lambda item: split_in(item[:1]) == "train"):
         if config[key] and not found:
-            builder.note(
-                str(config_file), "unknown split", f"`{key}` names {config[key]}, which is not in the data set"
-            )
+            named = config[key] if isinstance(config[key], str) else "a list"
+            builder.note(str(config_file), "unknown split", f"`{key}` names {named}, which is not in the data set")
         for entry in found:
             if entry in lists:
                 layout.read_split_list(entry, str(split_in([key])))
@@ -123,12 +133,27 @@ def read(source: Source, files: list[str]) -> Dataset:
             builder.extras.add("polygons and key points" if outlined else "the sixth column")
     for name in names or map(str, range(highest + 1)):
         builder.class_of(name)
-    return builder.build(layout.files, relative=True)
+    return layout.files
 
 
 def _box_fields(xyxy: tuple[float, ...], size: np.ndarray) -> list[str]:
-    x1, y1, x2, y2 = np.array(xyxy) / np.tile(np.maximum(size, 1), 2)
-    return [common.number(value, 8) for value in ((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)]
+    return [common.number(value, 8) for value in BoxStyle("cxcywh", relative=True).numbers(xyxy, size)]
+
+
+def _renumbered(dataset: Dataset, lookup: np.ndarray, config_file: str | None) -> Files:
+    """The lists of classes, and the label files that were not read, whose ids would else name other classes."""
+    source, new = dataset.source, {str(old): label for old, label in enumerate(lookup.tolist())}
+    lists = _class_lists(dataset.files) or ([] if config_file else ["classes.txt"])
+    files = dict.fromkeys(lists, "".join(f"{name}\n" for name in dataset.classes))
+    unread = sorted(
+        set(common.text_label_files(dataset.files)) - set(dataset.column("source")[dataset.column("readable")])
+    )
+    for file, text in zip(unread, read_each(source.root, unread, lambda p: read_text(p, source.encoding)), strict=True):
+        if isinstance(text, str):
+            rows = (line.split() for line in text.splitlines() if line.strip())
+            lines = (" ".join([str(new.get(id, id)), *rest]) + "\n" for id, *rest in rows if new.get(id) != -1)
+            files[file] = "".join(lines) if re.match(r"\s*\d+\s", text) else text
+    return {file: text.encode(source.encoding) for file, text in files.items()}
 
 
 def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
@@ -138,19 +163,21 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
             values = _box_fields(edit.xyxy, dataset.sizes[edit.image]) + (values[4:] if len(values) == 5 else [])
         return [label if edit.label is None else str(edit.label), *values]
 
-    files = common.rewrite_lines(dataset, edits, common.beside(dataset, ".txt"), edited)
-    places = dataset.table["place"].to_pylist()
     config_file, config = _config(dataset.source, dataset.files)
+    files = _renumbered(dataset, dataset.class_change.lookup, config_file) if dataset.class_change else {}
+    files |= common.rewrite_lines(dataset, edits, common.beside(dataset, ".txt"), edited)
+    places = dataset.table["place"].to_pylist()
     entries = _split_entries(config, dataset.files + places)
     lists = {entry for found in entries.values() for entry in found if suffix(entry) == ".txt"}
     files |= common.without_dropped(dataset, lists | common.image_lists(dataset), dropped)
     files |= common.relocated_lists(dataset, lists, files)
-    local = {key: found[0] if len(found) == 1 else found for key, found in entries.items() if found}
-    if config_file and ("path" in config or any(config[key] != value for key, value in local.items())):
+    local: dict[str, Any] = {key: found[0] if len(found) == 1 else found for key, found in entries.items() if found}
+    local |= {"nc": len(dataset.classes), "names": dataset.classes} if dataset.class_change else {}
+    if config_file and ("path" in config or any(config.get(key) != value for key, value in local.items())):
         # Paths that led to the input would make a trainer read the labels that were not cleaned.
         text = read_text(dataset.source.root / config_file, dataset.source.encoding)
         keys = "|".join(["path", *local])
-        text = re.sub(rf"^({keys})[ \t]*:.*\n?([ \t-].*\n?)*", "", text, flags=re.M | re.I).rstrip()
+        text = re.sub(rf"^({keys})[ \t]*:.*\n?([ \t\]}}#-].*\n?|\r?\n)*", "", text, flags=re.M | re.I).rstrip()
         files[config_file] = (
             f"{text}\n{yaml.safe_dump(local, allow_unicode=True, sort_keys=False) if local else ''}".encode(
                 dataset.source.encoding
@@ -164,7 +191,7 @@ def write(dataset: Dataset) -> tuple[Files, list[str]]:
     for name, image, size in zip(common.flat_names(dataset), dataset.table.to_pylist(), dataset.sizes, strict=True):
         folder = f"{image['split']}/" if image["split"] else ""
         rows = [
-            [str(label["label"]), *_box_fields(tuple(label[e] for e in EDGES), size)]
+            [str(label["label"]), *_box_fields(common.box_of(label), size)]
             for label in image["labels"]
             if not label["ignore"]
         ]
