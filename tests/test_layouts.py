@@ -141,7 +141,7 @@ def test_cvat_tracks_are_edited_frame_by_frame(write, tmp_path):
     assert (list(boxes(dataset).values()), dataset.problems) == ([[CAR]] * 4 + [[], []], [])
     edits = [Edit(1, 1, 1, BUS[1:]), Edit(2, 2), Edit(5, None, 1, BUS[1:])]
     after = edited(dataset, tmp_path / "out", edits, [3])
-    assert (list(boxes(after).values()), after.problems) == ([[CAR], [BUS], [], [], [BUS]], [])
+    assert ([own for _, own in sorted(boxes(after).items())], after.problems) == ([[CAR], [BUS], [], [], [BUS]], [])
 
 
 def test_voc_as_cvat_and_roboflow_export_it(write):
