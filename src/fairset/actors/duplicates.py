@@ -51,11 +51,11 @@ class EmbedImages:
             "height": [glimpse.size[1] for glimpse in glimpses],
             "vector": to_arrow(self.embed([glimpse.pixels for glimpse in glimpses]).astype(np.float16)),
         })  # fmt: skip
-        self.store.write(shard, [thumbnails.to_bytes(glimpse.pixels) for glimpse in glimpses])
+        self.store.write(batch, shard, [thumbnails.to_bytes(glimpse.pixels) for glimpse in glimpses])
         return shard
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        shard = self.store.shard(batch["row"].to_numpy())
+        shard = self.store.shard(batch)
         return self._read(batch) if shard is None else shard
 
 

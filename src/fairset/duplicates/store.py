@@ -44,37 +44,40 @@ _decoded = functools.lru_cache(1)(decode)  # An image's regions come one after a
 
 
 class Store:
-    """A shard is named by its first row: a table, and a file of thumbnails that is read a range at a time."""
+    """A shard is a table, and a file of thumbnails that is named by its first row and read a range at a time."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, earlier: Path | None = None) -> None:
+        """`earlier` holds the rows before ours, and is only read."""
+        self.folder, self.earlier = folder, earlier
 
-    def shard(self, rows: np.ndarray) -> pa.Table | None:
-        """The stored shard of just these rows."""
-        shard = storage.read_shard(self.folder / f"{rows[0]}.arrow")
-        return shard if shard is not None and np.array_equal(shard["row"], rows) else None
+    def _table_file(self, images: pa.Table) -> Path:
+        return self.folder / f"{hashlib.sha256(repr(images.to_pydict()).encode()).hexdigest()[:24]}.arrow"
 
-    def write(self, shard: pa.Table, pictures: Sequence[bytes]) -> None:
+    def shard(self, images: pa.Table) -> pa.Table | None:
+        """What was stored for just these images."""
+        return storage.read_shard(self._table_file(images))
+
+    def write(self, images: pa.Table, shard: pa.Table, pictures: Sequence[bytes]) -> None:
         """`shard` has the columns row, width and height."""
         places = np.stack([shard["row"], shard["width"], shard["height"], np.cumsum(list(map(len, pictures)))])
         header = np.append(len(shard), places).astype(np.int64).tobytes()
         storage.write_whole(self.folder / f"{shard['row'][0]}.thumbnails", b"".join([header, *pictures]))
-        storage.write_shard(self.folder / f"{shard['row'][0]}.arrow", shard)
+        storage.write_shard(self._table_file(images), shard)
 
     def reader(self) -> "Reader":
-        return Reader(self.folder)
+        return Reader(*filter(None, (self.earlier, self.folder)))
 
 
 class Reader:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._starts = np.sort([int(file.stem) for file in folder.glob("*.thumbnails")])
+    def __init__(self, *folders: Path) -> None:
+        self._files = {int(file.stem): file for folder in folders for file in folder.glob("*.thumbnails")}
+        self._starts = np.sort(list(self._files))
         self._places: dict[int, tuple[Path, np.ndarray]] = {}
         self._pictures: dict[int, Picture] = {}
 
     def _header(self, start: int) -> tuple[Path, np.ndarray]:
         if start not in self._places:
-            file = self._folder / f"{start}.thumbnails"
+            file = self._files[start]
             (count,) = np.frombuffer(storage.read_range(file, 0, 8), np.int64).tolist()
             places = np.frombuffer(storage.read_range(file, 8, 8 + 32 * count), np.int64).reshape(4, count)
             self._places[start] = file, places

@@ -122,20 +122,12 @@ def is_embedded() -> bool:
 def _attached(address: str) -> Iterator[None]:
     if "://" in address:
         raise InputError(f"{address} is no cluster's own host:port. For a dashboard's address, use `fairset submit`.")
-    use_token()
     try:
         context = ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise InputError(f"Ray at {address} can't be joined: {str(error).splitlines()[0]}") from None
     with context:
         yield
-
-
-def use_token() -> None:
-    """Ray sends its token only when told to."""
-    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys() and "RAY_AUTH_MODE" not in os.environ:
-        os.environ["RAY_AUTH_MODE"] = "token"
-        ray._raylet.Config.initialize("")
 
 
 @contextmanager

@@ -98,14 +98,16 @@ def on_actors(
     import ray.data
 
     pool, build = pool or Pool.of_cluster(), partial(actor, *arguments)
-    options = {"batch_format": "pyarrow", "batch_size": None} | pool.options()
+    options: dict[str, Any] = {"batch_format": "pyarrow", "batch_size": None} | pool.options()
     if pool.gpus:
         actors = ray.data.ActorPoolStrategy(
             min_size=1, initial_size=pool.workers, max_size=pool.workers, max_tasks_in_flight_per_actor=2
         )
         return data.map_batches(Step, fn_constructor_args=(build, keep), compute=actors, **options)
     tasks = ray.data.TaskPoolStrategy(size=pool.workers)
-    return data.map_batches(_in_warm_worker, fn_args=(uuid.uuid4().hex, build, keep), compute=tasks, **options)
+    return data.map_batches(
+        partial(_in_warm_worker, stage=uuid.uuid4().hex, build=build, keep=keep), compute=tasks, **options
+    )
 
 
 def on_tasks(
@@ -117,8 +119,7 @@ def on_tasks(
     cores, beside_gpus = Pool.of_cores(), light and Pool.of_cluster().gpus
     options = cores.options((1 - POOL_CPU_SHARE) / 2 / cores.threads if beside_gpus else POOL_CPU_SHARE)
     return data.map_batches(
-        _applied,
-        fn_args=(function, arguments, keep),
+        partial(_applied, function=function, arguments=arguments, keep=keep),
         batch_format="pyarrow",
         batch_size=None,
         compute=ray.data.TaskPoolStrategy(size=cores.workers),
