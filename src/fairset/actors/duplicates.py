@@ -33,6 +33,9 @@ class EmbedImages:
 
         return load_embedder(self.encoder).embed
 
+    def more_columns(self, batch: pa.Table, glimpses: list[Glimpse]) -> dict[str, pa.Array]:
+        return {}
+
     def _read(self, batch: pa.Table) -> pa.Table:
         glimpses, errors = [], list[str | None]()
         for image in batch.to_pylist():
@@ -50,6 +53,7 @@ class EmbedImages:
             "width": [glimpse.size[0] for glimpse in glimpses],
             "height": [glimpse.size[1] for glimpse in glimpses],
             "vector": to_arrow(self.embed([glimpse.pixels for glimpse in glimpses]).astype(np.float16)),
+            **self.more_columns(batch, glimpses),
         })  # fmt: skip
         self.store.write(batch, shard, [thumbnails.to_bytes(glimpse.pixels) for glimpse in glimpses])
         return shard

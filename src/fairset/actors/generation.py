@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 
 import pyarrow as pa
+from PIL.Image import Image
 
-from fairset.data.storage import new_folder
-from fairset.models.diffusion import Painter, Recipe, load_pipeline
+from fairset.data import storage
+from fairset.models.diffusion import Painter, Recipe, load_pipeline, painter
 from fairset.models.lora import Example, train_lora
 from fairset.models.tagger import Tagger
 from fairset.synthesis import pictures
@@ -28,7 +30,7 @@ class PrepareOriginals:
         captions = []
         for row in batch.to_pylist():
             image = pictures.load(row["path"], row["position"], 4 * self.size**2)
-            pictures.save(pictures.fitted(image, self.size, self.pad), Path(row["file"]))
+            pictures.save(pictures.fitted(image, self.size, self.pad), row["file"])
             captions.append(row["caption"] or (", ".join(self.tagger.tags(image)) if self.keep_tags else ""))
         return pa.table({"row": batch["row"], "caption": captions})
 
@@ -36,10 +38,9 @@ class PrepareOriginals:
 @dataclass(frozen=True)
 class Adaptation:
     model: str
-    examples: list[
-        tuple[str, str, str | None]
-    ]  # An image file, its caption, and for an editor the file before the edit.
-    make_pairs: bool  # Then the images are edited here, and the captions give way to the edits' instructions.
+    # An image file, its caption, and for an editor the file before the edit.
+    examples: list[tuple[str, str, str | None]]
+    make_pairs: bool  # Then the images are edited here, and each edit's instruction leads the caption.
     size: int
     steps: int
     rank: int
@@ -47,25 +48,23 @@ class Adaptation:
     seed: int
     folder: Path
 
+    def _picture(self, file: str) -> Image:
+        return pictures.fitted(pictures.load(file), self.size, pad=False)
+
     def loaded(self) -> Iterator[Example]:
-        edits = list(pictures.MADE_EDITS.items())
-        for number, (file, caption, before) in enumerate(self.examples):
-            image, source = (name and pictures.fitted(pictures.load(name), self.size, False) for name in (file, before))
-            instruction, edit = edits[number % len(edits)]
-            yield (
-                (edit(image), f"{instruction}: {caption}".strip(": "), image)
-                if self.make_pairs
-                else (image, caption, source)
-            )  # type: ignore[misc]
+        for (file, caption, before), (instruction, edit) in zip(self.examples, cycle(pictures.MADE_EDITS.items())):
+            image = self._picture(file)
+            if self.make_pairs:
+                yield edit(image), f"{instruction}: {caption}".strip(": "), image
+            else:
+                yield image, caption, self._picture(before) if before else None
 
 
 def adapt(job: Adaptation) -> Iterator[int]:
     """Yields the number of steps taken since it last did."""
-    with new_folder(job.folder) as folder:
-        yield from (
-            1
-            for _ in train_lora(load_pipeline(job.model), job.loaded(), job.steps, job.rank, job.rate, job.seed, folder)
-        )
+    with storage.new_folder(job.folder) as folder:
+        for _ in train_lora(load_pipeline(job.model), job.loaded(), job.steps, job.rank, job.rate, job.seed, folder):
+            yield 1
 
 
 class PaintImages:
@@ -74,16 +73,12 @@ class PaintImages:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
 
-    @cached_property
-    def painter(self) -> Painter:
-        return Painter(self.recipe)
-
     def __call__(self, batch: pa.Table) -> pa.Table:
-        if rows := [row for row in batch.to_pylist() if not Path(row["file"]).exists()]:
+        if rows := [row for row in batch.to_pylist() if not storage.location(row["file"]).exists()]:
             sources = [pictures.load(row["source"]) for row in rows if row["source"]]
-            images = self.painter.paint([row["prompt"] for row in rows], [row["seed"] for row in rows], sources)
+            images = painter(self.recipe).paint([row["prompt"] for row in rows], [row["seed"] for row in rows], sources)
             for row, image in zip(rows, images, strict=True):
-                pictures.save(image, Path(row["file"]), synthetic=True)
+                pictures.save(image, row["file"], synthetic=True)
         return batch.select(["row"])
 
 

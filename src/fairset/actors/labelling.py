@@ -44,19 +44,11 @@ class DetectWithHeads:
 
 
 class DetectWithForeign:
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    @cached_property
-    def detect(self) -> Callable[[Image], Predictions]:
+    def __init__(self, name: str, column: str) -> None:
         from fairset.models.foreign_detector import ForeignDetector  # transformers takes seconds.
 
-        return ForeignDetector(self.name).detect
+        self.detector, self.column = ForeignDetector(name), column
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        return pa.table(
-            {
-                "row": batch["row"],
-                "real": _packed([self.detect(load(path)) for path in batch["path"].to_pylist()]),
-            }
-        )
+        found = [self.detector.detect(load(image["path"], image["position"])) for image in batch.to_pylist()]
+        return pa.table({"row": batch["row"], self.column: _packed(found)})

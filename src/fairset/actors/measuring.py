@@ -1,8 +1,5 @@
 """The workers that measure how alike images, and whole sets, are."""
 
-from functools import cached_property
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 
@@ -10,21 +7,29 @@ from fairset.data.columns import to_arrow
 from fairset.duplicates.alignment import stretch, warp
 from fairset.duplicates.store import Store
 from fairset.duplicates.verification import SAME_VIEW, compare
-from fairset.models import perceptual
+from fairset.models.faces import face_reader
 from fairset.synthesis.pictures import load
 
 PAIRS_AT_ONCE = 8
+
+# torchmetrics is imported where it is used: the driver needs these classes only to name them, and it takes seconds.
+
+
+def check_weights(check: str, weights: list[str]) -> None:
+    """Loads a check's networks, which raises InputError if they can't be had."""
+    from fairset.models import perceptual
+
+    {"faces": face_reader, "lpips": perceptual.lpips, "fid": perceptual.inception}[check](*weights)
 
 
 class ComparePerceptually:
     """MS-SSIM and LPIPS of pairs, aligned where they show one view."""
 
-    def __init__(self, store: Store, vgg: Path | None) -> None:
-        self.reader, self.vgg = store.reader(), vgg
+    def __init__(self, store: Store, vgg: str | None) -> None:
+        from fairset.models import perceptual
 
-    @cached_property
-    def lpips(self) -> perceptual.Lpips | None:
-        return perceptual.Lpips(self.vgg) if self.vgg else None
+        self.reader, self.ms_ssim = store.reader(), perceptual.ms_ssim
+        self.lpips = perceptual.lpips(vgg) if vgg else None
 
     def _views(self, image: int, match: int, similarity: float) -> tuple[np.ndarray, np.ndarray]:
         a, b = self.reader.picture(image), self.reader.picture(match)
@@ -35,26 +40,24 @@ class ComparePerceptually:
         pairs = list(zip(*batch.select(["image", "match", "similarity"]).to_pydict().values(), strict=True))
         ssim, lpips = [], []
         for start in range(0, len(pairs), PAIRS_AT_ONCE):
-            views = list(zip(*(self._views(*pair) for pair in pairs[start : start + PAIRS_AT_ONCE]), strict=True))
-            ssim.append(perceptual.ms_ssim(*views))
-            lpips.append(self.lpips(*views) if self.lpips else np.full(len(views[0]), np.nan, np.float32))
+            ours, theirs = zip(*(self._views(*pair) for pair in pairs[start : start + PAIRS_AT_ONCE]), strict=True)
+            ssim.append(self.ms_ssim(ours, theirs))
+            lpips.append(self.lpips(ours, theirs) if self.lpips else np.full(len(ours), np.nan, np.float32))
         return pa.table({"row": batch["row"], "ms_ssim": np.concatenate(ssim), "lpips": np.concatenate(lpips)})
 
 
 class DescribeImages:
     """Features for the set-level distances."""
 
-    def __init__(self, with_fid: bool, fid_weights: str | None) -> None:
-        self.with_fid, self.fid_weights = with_fid, fid_weights
+    def __init__(self, inception: str | None) -> None:
+        from fairset.models import perceptual
 
-    @cached_property
-    def networks(self) -> dict[str, perceptual.DinoFeatures | perceptual.InceptionFeatures]:
-        inception = {"inception": perceptual.InceptionFeatures(self.fid_weights)} if self.with_fid else {}
-        return {"dino": perceptual.DinoFeatures(), **inception}
+        self.pixels = perceptual.INCEPTION_SIDE**2
+        self.networks = {"dino": perceptual.dino_features}
+        self.networks |= {} if inception is None else {"inception": perceptual.inception(inception).features}
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         images = batch.select(["path", "position"]).to_pylist()
-        pictures = [np.asarray(load(**image, pixels=perceptual.INCEPTION_SIDE**2)) for image in images]
-        return pa.table(
-            {"row": batch["row"]} | {name: to_arrow(network(pictures)) for name, network in self.networks.items()}
-        )
+        pictures = [np.asarray(load(**image, pixels=self.pixels)) for image in images]
+        features = {name: to_arrow(network(pictures)) for name, network in self.networks.items()}
+        return pa.table({"row": batch["row"]} | features)

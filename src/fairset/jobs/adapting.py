@@ -14,7 +14,10 @@ from fairset.data.sheets import read_sheet
 from fairset.errors import InputError
 from fairset.jobs import stages
 from fairset.jobs.settings.synthesis import SynthSettings
-from fairset.jobs.validation import Validation
+from fairset.jobs.originals import Originals
+from fairset.models.diffusion import LORA_FILE, Recipe
+from fairset.data import storage
+from dataclasses import replace
 
 IMAGES_PER_SHARD = 32
 Examples = list[tuple[str, str, str | None]]
@@ -52,39 +55,29 @@ def given_pairs(settings: SynthSettings) -> Examples:
     return pairs
 
 
-def prepare(job: Validation, settings: SynthSettings, size: int, captions: dict[str, str]) -> Examples:
+def prepare(job: Originals, settings: SynthSettings, size: int, captions: dict[str, str]) -> Examples:
     """The originals that may be trained on, without those set aside and without copies, with a caption each."""
-    folder, rows = job.run.path / "prepared", np.intersect1d(job.train, job.gate.distinct)
+    folder, rows = job.run.path / "prepared", np.intersect1d(job.train, job.distinct)
     if not (table := job.run.path / "captions.parquet").exists():
-        files = [str(folder / f"{number:06d}.png") for number in range(len(rows))]
-        given = pa.array([captions.get(job.real.names[row]) for row in rows], pa.string())
+        names, files = [job.real.names[row] for row in rows], [f"{number:06d}.png" for number in range(len(rows))]
         images = job.gate.files.take(rows).append_column("row", pa.array(rows))
-        images = images.append_column("file", pa.array(files)).append_column("caption", given)
-        data = stages.on_actors(
-            stages.shards(images, IMAGES_PER_SHARD), PrepareOriginals, size, settings.fit == "pad", settings.keep_tag
-        )
+        images = images.append_column("file", pa.array([str(folder / file) for file in files]))
+        images = images.append_column("caption", pa.array(map(captions.get, names), pa.string()))
         with job.reporter.stage("Preparing the originals", len(rows)) as advance:
-            found = stages.collect(data, advance)["caption"].to_pylist()
+            work = PrepareOriginals, size, settings.fit == "pad", settings.keep_tag
+            found = stages.through(images, IMAGES_PER_SHARD, advance, *work)["caption"].to_pylist()
         texts = [caption or label_content(job.real, row) or "" for caption, row in zip(found, rows, strict=True)]
-        names = [job.real.names[row] for row in rows]
-        job.run.write_table(
-            "captions", pa.table({"file": [Path(file).name for file in files], "caption": texts, "image": names})
-        )
-    return [(str(folder / row["file"]), row["caption"], None) for row in pq.read_table(table).to_pylist()]
+        job.run.write_table("captions", pa.table({"file": files, "caption": texts, "image": names}))
+    return [(str(folder / row["file"]), row["caption"], None) for row in storage.read_table(table).to_pylist()]
 
 
 def trained(
-    job: Validation,
-    settings: SynthSettings,
-    name: str,
-    model: str,
-    examples: Examples,
-    size: int,
-    make_pairs: bool = False,
-) -> Path:
-    """A LoRA in the run's folder `name`."""
-    if not (folder := job.run.path / name).exists():
+    job: Originals, settings: SynthSettings, name: str, recipe: Recipe, examples: Examples, make_pairs: bool = False
+) -> Recipe:
+    """The recipe with a LoRA, which lies in the run's folder `name`."""
+    if not ((folder := job.run.path / name) / LORA_FILE).exists():
         schedule = settings.lora_steps, settings.lora_rank, settings.lora_rate, settings.seed
+        adaptation = Adaptation(recipe.model, examples, make_pairs, recipe.size, *schedule, folder)
         with job.reporter.stage(f"Training the {name.replace('_', ' ')}", settings.lora_steps) as advance:
-            stages.side_by_side(adapt, [(Adaptation(model, examples, make_pairs, size, *schedule, folder),)], advance)
-    return folder
+            stages.side_by_side(adapt, [(adaptation,)], advance)
+    return replace(recipe, lora=str(folder))

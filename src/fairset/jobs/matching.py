@@ -63,6 +63,7 @@ class Matcher:
     pixels: np.ndarray
     embeddings: np.ndarray
     errors: dict[int, str]
+    fitted: search.Whitening | None = None  # By default it is fitted on these images.
 
     @classmethod
     def of(cls, seen: pa.Table, images: int, store: Store, reporter: Reporter) -> "Matcher":
@@ -81,9 +82,12 @@ class Matcher:
         return cls(store, reporter, pixels > 0, digest, pixels, spread(to_numpy(seen["vector"])), errors)
 
     @cached_property
+    def whitening(self) -> search.Whitening:
+        return self.fitted or search.Whitening.fit(self.embeddings[np.unique(links_between_equal(self.digest)[:, 1])])
+
+    @cached_property
     def vectors(self) -> np.ndarray:
-        distinct = np.unique(links_between_equal(self.digest)[:, 1])
-        return search.Whitening.fit(self.embeddings[distinct]).apply(self.embeddings)
+        return self.whitening.apply(self.embeddings)
 
     def problems(self, names: Sequence[str] | np.ndarray) -> list[Problem]:
         return [Problem(names[row], "unreadable image", cause, skipped=True) for row, cause in self.errors.items()]
@@ -120,8 +124,8 @@ class Matcher:
     def cost(self, images: np.ndarray, matches: np.ndarray) -> np.ndarray:
         return np.where(np.minimum(self.pixels[images], self.pixels[matches]) <= TINY_PIXELS, TINY_COST, 1)
 
-    def search(self, stage: np.ndarray, allowance: float, floor: float) -> Pairs:
-        """Each image against its own stage and the earlier ones. Stage -1 is left out.
+    def search(self, stage: np.ndarray, allowance: float, floor: float, first_searched: int = 0) -> Pairs:
+        """Each image from stage `first_searched` on, against its own stage and the earlier ones. Stage -1 is left out.
 
         Pairs that were not worth verifying are there too, where they are an image's nearest. `floor` is the
         similarity from which two images are copies.
@@ -132,7 +136,7 @@ class Matcher:
         distinct = np.isin(rows, twins[:, 1])
         twins = twins[twins[:, 0] != twins[:, 1]]
         with self.reporter.stage("Searching", int(members.sum())) as advance:
-            candidates = self._search_stages(stage, distinct, distinct)
+            candidates = self._search_stages(stage, distinct & (stage >= first_searched), distinct)
             advance(int(members.sum()))
         shortlist = candidates[candidates.shortlist(self.cost(candidates.image, candidates.match), allowance)]
         pairs = Pairs.concat([Pairs.identical(*twins.T), self.verified(shortlist.pairs(), "Comparing pixels")])

@@ -1,6 +1,8 @@
 """How many workers a stage gets, and what each reserves."""
 
 import math
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +28,19 @@ class Placement:
 
 DEFAULT_PLACEMENT = Placement()
 placement = ContextVar("placement", default=DEFAULT_PLACEMENT)
+
+
+@contextmanager
+def placed(wanted: Placement) -> Iterator[None]:
+    before = placement.set(wanted)
+    try:
+        yield
+    finally:
+        placement.reset(before)
+
+
+def inline() -> AbstractContextManager[None]:
+    return placed(Placement(inline=True))
 
 
 def working_nodes() -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from fairset.data.storage import is_remote
 from fairset.errors import InputError
 from fairset.jobs.cluster import connected, is_embedded
-from fairset.jobs.pools import Placement, Pool, placement, working_nodes
+from fairset.jobs.pools import Placement, Pool, placed, working_nodes
 from fairset.jobs.progress import Reporter
 from fairset.jobs.settings.job import JobSettings
 
@@ -79,16 +79,12 @@ def _watching(pool: Pool, reporter: Reporter) -> Iterator[None]:
 @contextmanager
 def on_cluster(settings: JobSettings, reporter: Reporter) -> Iterator[None]:
     """For a job whose run folder is open."""
-    with connected(settings.address):
-        before = placement.set(Placement(settings.gpus, settings.gpu_share))
-        try:
-            pool = Pool.of_cluster()
-            if not is_embedded():
-                _wait_for_room(pool, reporter)
-                _refuse_private_paths(settings)
-            elif (settings.gpus or 0) > (present := ray.cluster_resources().get("GPU", 0)):
-                raise InputError(f"--gpus asks for {settings.gpus}, and this machine has {present:g}.")
-            with _watching(pool, reporter):
-                yield
-        finally:
-            placement.reset(before)
+    with connected(settings.address), placed(Placement(settings.gpus, settings.gpu_share)):
+        pool = Pool.of_cluster()
+        if not is_embedded():
+            _wait_for_room(pool, reporter)
+            _refuse_private_paths(settings)
+        elif (settings.gpus or 0) > (present := ray.cluster_resources().get("GPU", 0)):
+            raise InputError(f"--gpus asks for {settings.gpus}, and this machine has {present:g}.")
+        with _watching(pool, reporter):
+            yield

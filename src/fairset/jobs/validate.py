@@ -8,34 +8,31 @@ import numpy as np
 from fairset.data import export
 from fairset.data.collections import read_images, require_images
 from fairset.data.formats import FORMATS
-from fairset.data.source import Source
 from fairset.jobs import release
-from fairset.jobs.cluster import connected
+from fairset.jobs.originals import Originals, check_originals
 from fairset.jobs.progress import Reporter
 from fairset.jobs.run_folder import fingerprint, open_run
+from fairset.jobs.session import on_cluster
 from fairset.jobs.settings.synthesis import ValidateSettings
-from fairset.jobs.validation import Validation, check_state_classes
 
 
 def validate(settings: ValidateSettings) -> dict[str, Any]:
     """Runs the job, or resumes it, and returns its summary."""
-    synthetic = read_images(settings.source())
-    real = read_images(Source(settings.real, settings.real_images, settings.encoding))
+    synthetic, reporter = read_images(settings.source()), Reporter(settings.quiet)
+    real = read_images(replace(settings.source(), path=settings.real, images=settings.real_images))
     export.refuse_inside(settings.out, synthetic.source, real.source)
     require_images(synthetic, real)
-    check_state_classes(real, settings)
+    check_originals(real, settings)
     with open_run("validate", settings, fingerprint([synthetic, real])) as run:
-        if summary := release.finished(run, settings):
-            return summary
-        with connected(settings.address):
-            job, given = Validation(real, settings, run, Reporter(settings.quiet)), synthetic.visible_labels()
-            result, _ = job.screen(synthetic.table, synthetic.present, given)
-            result.reason[synthetic.column("doubtful") & ~result.reason.astype(bool)] = (
-                "its labels could not be read in full"
-            )
-            job.accepted = result.rows[job.reject_repeats(result)].tolist()
+        if summary := run.summary:
+            return release.restated(run, summary, settings)
+        with on_cluster(settings, reporter):
+            job, given = Originals(real, settings, run, reporter), synthetic.visible_labels()
+            result, _ = job.screener.screen(synthetic.table, synthetic.present, given)
+            result.reject(result.rows[synthetic.column("doubtful")], "its labels could not be read in full")
+            job.screener.reject_repeats(result)
+            job.screener.accepted += result.rows[result.passing].tolist()
             given = replace(given, image=result.rows[given.image])
-            labels = given[np.isin(given.image, job.accepted)] if synthetic.format in FORMATS else None
-            return release.conclude(
-                job, job.table(synthetic.names, result), labels, synthetic.classes, synthetic.problems
-            )
+            labels = given[np.isin(given.image, job.screener.accepted)] if synthetic.format in FORMATS else None
+            images = job.screener.table(synthetic.names, result)
+            return release.conclude(job, images, labels, synthetic.classes, synthetic.problems)

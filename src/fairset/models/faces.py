@@ -1,5 +1,6 @@
 """Finds faces and describes each by a vector, with OpenCV's YuNet and SFace or models like them."""
 
+import functools
 from pathlib import Path
 
 import cv2
@@ -7,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from fairset.errors import InputError
+from fairset.models.pretrained import weights_file
 
 DETECTOR = "opencv/face_detection_yunet/face_detection_yunet_2023mar.onnx"
 MATCHER = "opencv/face_recognition_sface/face_recognition_sface_2021dec.onnx"
@@ -36,3 +38,8 @@ class FaceReader:
             for face in ([] if faces is None else faces)
         ]
         return [vector / np.linalg.norm(vector) for vector in vectors]
+
+
+@functools.cache
+def face_reader(detector: str, matcher: str) -> FaceReader:
+    return FaceReader(weights_file(detector), weights_file(matcher))

@@ -9,6 +9,7 @@ import torch
 from huggingface_hub.utils import disable_progress_bars
 from torch import Tensor, nn
 
+from fairset.data import storage
 from fairset.errors import InputError
 from fairset.models.device import device, has_fast_fused_attention, precision
 
@@ -35,6 +36,16 @@ def model_file(model: str, file: str) -> Path:
             f"The weights of {model} could not be fetched ({type(error).__name__}). Check the name and the connection "
             f"to huggingface.co, or run `hf download {model}` elsewhere and point HF_HOME at a copy of that cache."
         ) from None
+
+
+def weights_file(name: str) -> Path:
+    """A file by its path or URI, or as `owner/model/file` on Hugging Face."""
+    if (path := storage.location(name)).is_file():
+        return storage.local(path)
+    if path.is_absolute() or name.count("/") < 2:
+        raise InputError(f"{name} is neither a file nor owner/model/file on Hugging Face.")
+    *model, file = name.split("/", 2)
+    return model_file("/".join(model), file)
 
 
 def weights_folder(model: str, *more_files: str) -> Path:

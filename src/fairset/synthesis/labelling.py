@@ -14,20 +14,18 @@ CONFIDENT, DOUBTFUL = 0.5, 0.3
 CLASS_SLACK = 0.2
 
 
-def label_reasons(found: Predictions, asked: list[set[int]]) -> np.ndarray:
-    """Why each image can't be labelled, or None. `asked` holds the classes that its prompt names."""
+def label_reasons(found: Predictions, asked: list[set[int]]) -> dict[str, np.ndarray]:
+    """For each reason, the images that can't be labelled. `asked` holds the classes that each one's prompt names."""
     sure, doubts = found[found.score >= CONFIDENT], found[(found.score >= DOUBTFUL) & (found.score < CONFIDENT)]
     i, j = same_image_pairs(doubts.image, sure.image)
-    reasons = np.full(len(asked), None)
-    reasons[doubts.image[max_by(i, share_inside(doubts.xyxy[i], sure.xyxy[j]), len(doubts)) < 0.6]] = (
-        "a doubtful object"
-    )
+    apart = max_by(i, share_inside(doubts.xyxy[i], sure.xyxy[j]), len(doubts)) < 0.6
     present = set(zip(sure.image.tolist(), sure.label.tolist(), strict=True))
-    has_any = np.isin(np.arange(len(asked)), sure.image)
-    for image, classes in enumerate(asked):
-        if not has_any[image] or any((image, label) not in present for label in classes):
-            reasons[image] = "no confident object of the kind asked for"
-    return reasons
+    lacks_one = [any((image, label) not in present for label in classes) for image, classes in enumerate(asked)]
+    empty = ~np.isin(np.arange(len(asked)), sure.image)
+    return {
+        "no confident object of the kind asked for": np.flatnonzero(empty | lacks_one),
+        "a doubtful object": np.unique(doubts.image[apart]),
+    }
 
 
 @dataclass

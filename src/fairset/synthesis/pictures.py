@@ -1,10 +1,13 @@
 """Image files that synthesis writes. None of them carries its source's name or metadata."""
 
+import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps, PngImagePlugin
 
+from fairset.data import storage
 from fairset.data.collections import image_bytes
 from fairset.data.images import decode
 from fairset.synthesis.privacy import CANARY_EDITS
@@ -30,14 +33,12 @@ def _plain(image: Image.Image, colour: str) -> Image.Image:
     return Image.new("RGB", image.size, colour)
 
 
-def save(image: Image.Image, file: Path, synthetic: bool = False) -> None:
+def save(image: Image.Image, file: Path | str, synthetic: bool = False) -> None:
     mark = PngImagePlugin.PngInfo()
     if synthetic:
         mark.add_itxt("XML:com.adobe.xmp", SYNTHETIC_MARK)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{file.name}")
-    Image.fromarray(np.asarray(image)).save(partial, "PNG", pnginfo=mark, compress_level=3)
-    partial.replace(file)
+    Image.fromarray(np.asarray(image)).save(content := io.BytesIO(), "PNG", pnginfo=mark, compress_level=1)
+    storage.write_whole(storage.location(file), content.getvalue())
 
 
 def load(path: str, position: int | None = None, pixels: int | None = None) -> Image.Image:
@@ -48,11 +49,6 @@ def fitted(image: Image.Image, side: int, pad: bool) -> Image.Image:
     return (ImageOps.pad if pad else ImageOps.fit)(image, (side, side), Image.Resampling.LANCZOS)
 
 
-def write_canaries(images: list[tuple[str, int | None, str, Path]]) -> None:
-    for path, position, edit, file in images:
-        save(CANARY_EDITS[edit](load(path, position, 512 * 512)), file)
-
-
-def write_released(images: list[tuple[str, int | None, Path]]) -> None:
-    for path, position, file in images:
-        save(load(path, position), file, synthetic=True)
+def write_canaries(sources: list[dict[str, Any]], edits: list[str], files: list[str]) -> None:
+    for source, edit, file in zip(sources, edits, files, strict=True):
+        save(CANARY_EDITS[edit](load(source["path"], source["position"], 512 * 512)), file)

@@ -14,6 +14,8 @@ from fairset.synthesis.checks import Check
 # SFace's published threshold for "the same person".
 SAME_FACE = 0.363
 MIN_CAUGHT_SHARE = 0.9
+# A smaller crop shows too little to tell whose it is.
+MIN_REGION_PIXELS = 20
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Nearest(Rows):
     """For each image, its nearest original. A figure that was not measured is NaN."""
 
     original: np.ndarray
+    shortlist: np.ndarray  # The three that are closest on pixels.
     similarity: np.ndarray
     ms_ssim: np.ndarray
     lpips: np.ndarray
@@ -32,24 +35,27 @@ class Thresholds:
 
     similarity: float
     ms_ssim: float
-    lpips: float
+    lpips: float | None
 
     @classmethod
     def among(cls, originals: Nearest) -> "Thresholds":
         """`originals` leaves copies out, so that they can't raise the bar."""
         similarity = np.clip(np.quantile(originals.similarity, 0.98) + 0.05, SAME_VIEW, FLOORS[NEAR])
-        ms_ssim = np.quantile(originals.ms_ssim, 0.99)
-        return cls(
-            float(similarity), float(ms_ssim + 0.2 * (1 - ms_ssim)), 0.8 * float(np.quantile(originals.lpips, 0.01))
-        )
+        ms_ssim, lpips = np.quantile(originals.ms_ssim, 0.99), float(np.quantile(originals.lpips, 0.01))
+        return cls(float(similarity), float(ms_ssim + 0.2 * (1 - ms_ssim)), None if np.isnan(lpips) else 0.8 * lpips)
 
-    def reasons(self, nearest: Nearest) -> np.ndarray:
-        rules = {
+    def rules(self, nearest: Nearest) -> dict[str, np.ndarray]:
+        """For each reason, the images that it rejects."""
+        return {
             "copy of an original": nearest.similarity >= self.similarity,
             "too close to an original by MS-SSIM": nearest.ms_ssim >= self.ms_ssim,
-            "too close to an original by LPIPS": nearest.lpips <= self.lpips,
+            "too close to an original by LPIPS": nearest.lpips <= (-1 if self.lpips is None else self.lpips),
         }
-        return np.select(list(rules.values()), np.array(list(rules), object), None)  # type: ignore[call-overload]
+
+    def borderline(self, nearest: Nearest) -> np.ndarray:
+        """The images that somewhat stricter thresholds would reject, for a person to look at."""
+        stricter = Thresholds(self.similarity - 0.1, self.ms_ssim - 0.15, self.lpips and 1.3 * self.lpips)
+        return np.any(list(stricter.rules(nearest).values()), axis=0)
 
 
 def region_threshold(among_originals: np.ndarray) -> float:

@@ -9,13 +9,17 @@ from fairset.errors import InputError
 MAX_VARIANTS = 10_000
 
 
+def require_few(variants: int, template: str) -> None:
+    if variants > MAX_VARIANTS:
+        raise InputError(f"{template!r} has more than {MAX_VARIANTS:,} variants. Use shorter lists.")
+
+
 def expand(template: str) -> list[str]:
     pieces = re.split(r"\{([^{}]*)\}", template)
     if any("{" in piece or "}" in piece for piece in pieces):
         raise InputError(f"The braces in {template!r} don't pair up. Write a list as {{rain|fog}}.")
     choices = [[word.strip() for word in piece.split("|")] if n % 2 else [piece] for n, piece in enumerate(pieces)]
-    if math.prod(map(len, choices)) > MAX_VARIANTS:
-        raise InputError(f"{template!r} has more than {MAX_VARIANTS:,} variants. Use shorter lists.")
+    require_few(math.prod(map(len, choices)), template)
     return ["".join(words) for words in product(*choices)]
 
 

@@ -40,9 +40,9 @@ def _draws(real: np.ndarray, synthetic: np.ndarray, seed: int) -> tuple[list[tup
     return halves, [(half, rng.permutation(synthetic)[:size]) for half, _ in halves[:SYNTHETIC_SETS]]
 
 
-def too_few(name: str, real: int, synthetic: int) -> Check | None:
+def too_few(real: int, synthetic: int) -> str | None:
     enough = min(real // 2, synthetic) >= MIN_SAMPLE
-    return None if enough else Check.not_measured(name, f"needs {2 * MIN_SAMPLE} real and {MIN_SAMPLE} accepted images")
+    return None if enough else f"it needs {2 * MIN_SAMPLE} real and {MIN_SAMPLE} accepted images"
 
 
 def distance_check(name: str, real: np.ndarray, synthetic: np.ndarray, seed: int, slack: float) -> Check:

@@ -1,14 +1,16 @@
 """The settings of `fairset validate` and `fairset synth`."""
 
-from typing import Any, ClassVar, Literal
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from fairset.jobs.settings.common import Location, Model
 from fairset.jobs.settings.job import DetectorSettings, JobSettings
 
 STATEMENTS = {"consent", "contract", "custody", "no_one_to_protect"}
 WEIGHTS = "A file, owner/model/file on Hugging Face, or off."
+Weights = Annotated[str, AfterValidator(lambda name: str(Path(name).absolute()) if Path(name).is_file() else name)]
 
 
 class CheckSettings(DetectorSettings):
@@ -19,10 +21,10 @@ class CheckSettings(DetectorSettings):
         [], description="Also test whether each image is rightly said to hold one of these classes."
     )
     distance_slack: float = Field(1.25, ge=1, description="How many times the real-against-real distance is allowed.")
-    face_detector: str | None = Field(None, description=f"In place of YuNet. {WEIGHTS}")
-    face_matcher: str | None = Field(None, description=f"In place of SFace. {WEIGHTS}")
-    lpips_weights: str | None = Field(None, description=f"VGG-16, for LPIPS. {WEIGHTS}")
-    fid_weights: str | None = Field(None, description="FID's Inception, as a file, or off.")
+    face_detector: Weights | None = Field(None, description=f"In place of YuNet. {WEIGHTS}")
+    face_matcher: Weights | None = Field(None, description=f"In place of SFace. {WEIGHTS}")
+    lpips_weights: Weights | None = Field(None, description=f"VGG-16, for LPIPS. {WEIGHTS}")
+    fid_weights: Weights | None = Field(None, description="FID's Inception, as a file, or off.")
     no_one_to_protect: bool = Field(False, description="State that no one in the originals needs protecting.")
     consent: str | None = Field(None, description="For the record: how the people shown consented.")
     contract: str | None = Field(None, description="For the record: the contract with the processor.")
@@ -71,7 +73,7 @@ class SynthSettings(CheckSettings):
     detector: Model | None = Field(
         None, description="A transformers detector to label with, for originals without labels."
     )
-    until: Literal["prepare", "adapt", "generate"] | None = Field(
+    until: Literal["prepare", "adapt", "generate", "edit"] | None = Field(
         None, description="Stop after this stage. Run again to go on."
     )
 
