@@ -22,7 +22,7 @@ from fairset.data.boxes import iou
 from fairset.jobs.cluster import connected
 from fairset.models.device import autocast
 from fairset.models.diffusion import Painter, Recipe, load_pipeline, text_embeddings
-from fairset.models.perceptual import DinoFeatures
+from fairset.models.perceptual import dino_features
 from fairset.synthesis.quality import frechet_distance
 
 SIDE, PROMPT, STEPS = 64, "a yard", 20
@@ -142,6 +142,7 @@ def main() -> None:
         "guidance": 1,
         "lora_rate": 2e-3,
         "fid_weights": "off",
+        "quiet": True,
         "no_one_to_protect": True,
     }
     with connected():
@@ -168,10 +169,9 @@ def main() -> None:
             lora_steps=1,
             **options,
         )
-    describe = DinoFeatures()
-    for name, lora in {"base model": None, "with the LoRA": out / "run/lora"}.items():
+    for name, lora in {"base model": None, "with the LoRA": str(out / "run/lora")}.items():
         made = Painter(Recipe(str(out / "base"), lora, SIDE, STEPS, 1)).paint([PROMPT] * 60, range(60))
-        distance = frechet_distance(describe(np.stack(made)), describe(originals[:60]))
+        distance = frechet_distance(dino_features(np.stack(made)), dino_features(originals[:60]))
         report(
             name,
             {"frechet_distance": round(distance), "brightness": np.median(made), "of_originals": np.median(originals)},

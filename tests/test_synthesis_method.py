@@ -89,7 +89,7 @@ def test_a_trained_lora_loads_and_an_image_does_not_depend_on_its_batch(tmp_path
     examples = [(photo(9, (64, 64)), "a yard", sources[0] if sources else None)]
     list(train_lora(diffusion.load_pipeline(model), examples, 4, 4, 0.01, 0, tmp_path / "lora"))
     diffusion.check(model, 64, tmp_path / "lora", edits=kind == "edit")
-    plain, adapted = (Painter(Recipe(model, lora, 64, 2, 3)) for lora in (None, tmp_path / "lora"))
+    plain, adapted = (Painter(Recipe(model, lora, 64, 2, 3)) for lora in (None, str(tmp_path / "lora")))
     batch = np.array(adapted.paint(["rain", "fog", "sun"], [1, 2, 3], sources), float)
     alone, without = (np.array(painter.paint(["fog"], [2], sources[1:2]), float)[0] for painter in (adapted, plain))
     assert np.abs(batch[1] - alone).max() <= 1 < np.abs(without - alone).max()

@@ -1,17 +1,20 @@
-"""Whole validate and synth runs, on real Ray."""
+"""Whole validate runs, on real Ray."""
 
 import json
 import random
+import shutil
 from types import SimpleNamespace
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from face_stand_ins import with_face, write_face_models
 from helpers import boxes, coco, contents, encoded, photo, read, rows
 from PIL import Image, ImageDraw, ImageOps
-from tiny_models import tiny_pipeline
 
 import fairset
-from fairset.models.diffusion import Painter, Recipe
+from fairset.synthesis.privacy import Thresholds
+from fairset.synthesis.release import write_release
 
 pytestmark = pytest.mark.usefixtures("ray_running")
 NO_DOWNLOADS = {"fid_weights": "off", "face_detector": "off", "quiet": True}
@@ -63,7 +66,7 @@ def job(tmp_path_factory, ray_running):
     write_set(root / "made", made)
     summary = fairset.validate(root / "made", no_one_to_protect=True, consent="<b>Signed</b> forms", **options)
     checks = {check["name"]: check for check in summary["checks"]}
-    return SimpleNamespace(root=root, out=root / "run", summary=summary, checks=checks)
+    return SimpleNamespace(root=root, out=root / "run", summary=summary, checks=checks, options=options)
 
 
 def test_each_rejection_has_its_reason(job):
@@ -115,93 +118,43 @@ def test_the_evidence_opens_offline(job, open_page):
     assert page.locator(".pairs figure").count() >= 14
 
 
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-    for kind in ("sd", "edit"):
-        tiny_pipeline(kind).save_pretrained(folder / kind)
-    return {
-        "model": str(folder / "sd"),
-        "edit_model": str(folder / "edit"),
-        "steps": 2,
-        "lora_steps": 3,
-        "lpips_weights": "off",
-    }
+def test_new_statements_change_the_release_without_checking_again(job, tmp_path):
+    options = job.options | {"out": shutil.copytree(job.out, tmp_path / "run")}
+    waiting = fairset.validate(job.root / "made", **options)
+    assert (waiting["release"], waiting["seconds"]) == ("waiting", job.summary["seconds"])
+    assert not (tmp_path / "run/release").exists()
+    assert fairset.validate(job.root / "made", no_one_to_protect=True, **options)["release"] == "written"
+    assert contents(tmp_path / "run/release") == contents(job.out / "release")
 
 
-@pytest.fixture
-def originals(write):
-    return write(
-        {f"Jane Doe {seed}.jpg": encoded(photo(seed, (96, 64))) for seed in range(28)} | {"Jane Doe 0.txt": "a yard"}
-    )
-
-
-def test_synth_in_stages_from_unlabelled_originals_to_a_balanced_release(originals, models, tmp_path):
-    run = tmp_path / "run"
-    options = (
-        NO_DOWNLOADS
-        | models
-        | {"out": run, "prompt": "a {wet|dry} yard", "edit": "night", "adapt_editor": True, "count": 6}
-    )
-    assert fairset.synth(originals, until="prepare", **options) == {"stopped_after": "prepare"}
-    assert not any("Jane" in name for name in contents(run / "prepared"))
-    summary = fairset.synth(originals, no_one_to_protect=True, **options)
-    aside = {row["image"] for row in rows(run, "originals") if row["set_aside"]}
-    assert len(aside) == 7 and not aside & {row["image"] for row in rows(run, "captions")}
-    accepted = [row for row in rows(run, "images") if row["accepted"]]
-    assert sorted(row["prompt"] for row in accepted) == ["a dry yard"] * 3 + ["a wet yard"] * 3
-    assert (summary["shortfall"], len(list((run / "release/images").iterdir()))) == (0, 6)
-
-    row = accepted[-1]
-    generator, editor = (
-        Painter(Recipe(**summary[name] | {"lora": run / lora}))
-        for name, lora in (("generator", "lora"), ("editor", "edit_lora"))
-    )
-    (again,) = editor.paint([row["edit"]], [row["seed"]], generator.paint([row["prompt"]], [row["seed"]]))
-    assert np.abs(np.array(again, float) - Image.open(run / "release" / row["released_as"])).max() <= 3
-
-
-def test_a_shortfall_exits_with_3_and_says_why(originals, models, command, tmp_path):
-    options = [
-        "--model",
-        models["model"],
-        "--steps",
-        2,
-        "--lora-steps",
-        1,
-        "--lpips-weights",
-        "off",
-        "--face-detector",
-        "off",
-    ]
-    result = command(
-        "synth",
-        originals,
-        "--prompt",
-        "a yard",
-        "--count",
-        3,
-        "--max-attempts",
-        2,
-        "--out",
-        tmp_path,
-        *options,
-    )
-    assert result.returncode == 3, result.stderr
-    assert "too few" in result.stdout and "--no-one-to-protect" in result.stdout and "No GPU was found" in result.stderr
+def test_an_image_that_changed_after_its_check_is_never_released(job, tmp_path):
+    shutil.copytree(job.out, tmp_path / "run", ignore=shutil.ignore_patterns("release"))
+    images = pq.read_table(job.out / "images.parquet").to_pylist()
+    next(image for image in images if image["accepted"])["path"] = str(job.root / "real/real0.jpg")
+    pq.write_table(pa.Table.from_pylist(images), tmp_path / "run/images.parquet")
+    with pytest.raises(fairset.InputError, match="changed since it was checked"):
+        write_release(tmp_path / "run", tmp_path / "release")
     assert not (tmp_path / "release").exists()
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"size": 100}, "multiple of 8"),
-        ({"model": "."}, "has no unet"),
-        ({"lora": "missing"}, "holds no LoRA"),
-        ({"edit_pairs": "a.csv"}, "needs --edit"),
-    ],
-)
-def test_what_cannot_work_is_refused_before_any_long_work(originals, models, tmp_path, options, message):
-    with pytest.raises(fairset.InputError, match=message):
-        fairset.synth(originals, **models | {"out": tmp_path / "run", "prompt": "a", "count": 1} | options)
-    assert not (tmp_path / "run").exists()
+def test_a_known_face_in_a_new_scene_is_rejected_and_strangers_are_released(write, tmp_path):
+    def scene(seed, person, x):
+        return encoded(with_face(photo(seed, (224, 160)), person, x, 40), "PNG")
+
+    real = write({f"{n}.png": scene(n, n, 16) for n in range(22)}, "real")
+    made = write({"known.png": scene(50, 7, 144), "stranger.png": scene(51, 99, 144)}, "made")
+    options = NO_DOWNLOADS | write_face_models(tmp_path) | {"lpips_weights": "off"}
+    summary = fairset.validate(made, real=real, out=tmp_path / "run", **options)
+    known, stranger = rows(tmp_path / "run", "images")
+    assert (known["reason"], known["nearest"]) == ("the face of a person in the originals", "7.png")
+    assert (summary["release"], stranger["released_as"]) == ("written", "images/synthetic_000000.png")
+
+
+def test_a_gate_that_lets_its_planted_copies_through_fails_the_run(write, tmp_path, monkeypatch):
+    real = write({f"{n}.png": encoded(photo(n, (96, 64)), "PNG") for n in range(20)}, "real")
+    made = write({"new.png": encoded(photo(50, (96, 64)), "PNG")}, "made")
+    monkeypatch.setattr(Thresholds, "among", lambda _: Thresholds(2, 2, None))
+    options = NO_DOWNLOADS | {"lpips_weights": "off", "no_one_to_protect": True}
+    summary = fairset.validate(made, real=real, out=tmp_path / "run", **options)
+    assert (summary["passed"], summary["checks"][0]["figures"]["caught"]) == (False, 0)
+    assert not (tmp_path / "run/release").exists()

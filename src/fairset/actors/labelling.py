@@ -1,13 +1,10 @@
 """The workers that find objects in synthetic images."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from PIL.Image import Image
 
 from fairset.data.columns import pack
 from fairset.data.opinions import Predictions

@@ -1,23 +1,21 @@
 """The stages of `synth` before anything is generated: prepare, caption, and train the LoRAs."""
 
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fairset.actors.generation import Adaptation, PrepareOriginals, adapt
+from fairset.data import storage
 from fairset.data.collections import label_content
 from fairset.data.files import Finder, read_text, with_suffix
 from fairset.data.schema import Dataset
 from fairset.data.sheets import read_sheet
 from fairset.errors import InputError
 from fairset.jobs import stages
-from fairset.jobs.settings.synthesis import SynthSettings
 from fairset.jobs.originals import Originals
+from fairset.jobs.settings.synthesis import SynthSettings
 from fairset.models.diffusion import LORA_FILE, Recipe
-from fairset.data import storage
-from dataclasses import replace
 
 IMAGES_PER_SHARD = 32
 Examples = list[tuple[str, str, str | None]]

@@ -43,7 +43,9 @@ def _ranks(owners: np.ndarray) -> np.ndarray:
 class Gallery:
     """It starts with the originals, and they alone decide what counts as alike."""
 
-    def __init__(self, store: Store, reporter: Reporter, seen: pa.Table, originals: int, reader: tuple[Any, ...]) -> None:
+    def __init__(
+        self, store: Store, reporter: Reporter, seen: pa.Table, originals: int, reader: tuple[Any, ...]
+    ) -> None:
         """`seen` is what `reader`, a kind of EmbedImages and its further arguments, said about the originals."""
         self.store, self.reporter, self.seen, self._reader = store, reporter, seen, reader
         self.originals = self.size = originals
@@ -54,7 +56,9 @@ class Gallery:
         rows = self.size + np.arange(len(images))
         if present.any():
             images = images.append_column("row", pa.array(rows)).filter(present)
-            self.seen = pa.concat_tables([self.seen, read(images, self.store, self._reader, per_shard, title, self.reporter)])
+            self.seen = pa.concat_tables(
+                [self.seen, read(images, self.store, self._reader, per_shard, title, self.reporter)]
+            )
         self.size += len(rows)
         self.matcher = replace(Matcher.of(self.seen, self.size, self.store, self.reporter), fitted=self._whitening)
         return rows
@@ -72,6 +76,8 @@ class Gallery:
         return Closest.of(pairs if group is None else Pairs.concat([pairs, pairs.swapped()]), queries)
 
 
-def read(images: pa.Table, store: Store, reader: tuple[Any, ...], per_shard: int, title: str, reporter: Reporter) -> pa.Table:
+def read(
+    images: pa.Table, store: Store, reader: tuple[Any, ...], per_shard: int, title: str, reporter: Reporter
+) -> pa.Table:
     with reporter.stage(title, len(images)) as advance:
         return stages.through(images, per_shard, advance, reader[0], store, *reader[1:])

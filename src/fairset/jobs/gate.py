@@ -57,9 +57,13 @@ class Screening:
             self.nearest.original[at[is_new]] = originals[is_new]
 
 
-def read_originals(files: pa.Table, present: np.ndarray, folder: Path, networks: Networks, reporter: Reporter) -> pa.Table:
+def read_originals(
+    files: pa.Table, present: np.ndarray, folder: Path, networks: Networks, reporter: Reporter
+) -> pa.Table:
     images = files.append_column("row", pa.array(np.arange(len(files)))).filter(present)
-    return read(images, Store(folder), (ExamineImages, networks.faces), ROWS_PER_SHARD, "Reading the originals", reporter)
+    return read(
+        images, Store(folder), (ExamineImages, networks.faces), ROWS_PER_SHARD, "Reading the originals", reporter
+    )
 
 
 class Gate:
@@ -81,7 +85,8 @@ class Gate:
         pairs = pa.table({"row": np.arange(len(images)), "image": images, "match": matches, "similarity": similarity})
         scores, store = np.full((2, len(images)), np.nan), self.gallery.store
         if (paired := matches >= 0).any():
-            keep = store.folder / "perceptual" / hashlib.sha256(np.stack([images, matches, similarity])).hexdigest()[:16]
+            key = hashlib.sha256(np.stack([images, matches, similarity]).tobytes()).hexdigest()[:16]
+            keep = store.folder / "perceptual" / key
             with self.reporter.stage(title, int(paired.sum())) as advance:
                 work = ComparePerceptually, store, self.networks.lpips
                 measured = stages.through(pairs.filter(paired), ROWS_PER_SHARD, advance, *work, keep=keep)
@@ -131,7 +136,9 @@ class Gate:
         images = images.select(FILES.names)
         self.files = pa.concat_tables([self.files, images])
         rows = self.gallery.add(images, present, ROWS_PER_SHARD, title)
-        result = Screening(rows, np.full(len(rows), None), self._nearest(rows, self.originals, "Comparing with originals"))
+        result = Screening(
+            rows, np.full(len(rows), None), self._nearest(rows, self.originals, "Comparing with originals")
+        )
         result.reject(rows[~self.gallery.matcher.usable[rows]], "broken")
         result.reject(np.intersect1d(rows, self._blank()), "blank")
         for reason, too_close in self.thresholds.rules(result.nearest).items():

@@ -36,7 +36,9 @@ class Plan:
     def of(cls, prompt: str, edit: str | None, generator: Recipe, editor: Recipe | None, seed: int) -> "Plan":
         variants = list(product(prompts.expand(prompt), prompts.expand(edit) if edit else [None]))
         prompts.require_few(len(variants), f"{prompt} with {edit}")
-        return cls([variants[n] for n in np.random.default_rng(seed).permutation(len(variants))], generator, editor, seed)
+        return cls(
+            [variants[n] for n in np.random.default_rng(seed).permutation(len(variants))], generator, editor, seed
+        )
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ def _paint(recipe: Recipe, title: str, reporter: Reporter, **columns: list) -> N
         stages.through(images, IMAGES_PER_SHARD, advance, PaintImages, recipe, whole_nodes=True)
 
 
-def generate(plan: Plan, variants: np.ndarray, first: int, folder: Path, reporter: Reporter, edit: bool = True) -> pa.Table:
+def generate(
+    plan: Plan, variants: np.ndarray, first: int, folder: Path, reporter: Reporter, edit: bool = True
+) -> pa.Table:
     """A row for each new image in `folder`, with all that it takes to make it again."""
     numbers = range(first, first + len(variants))
     texts, edits = (list(column) for column in zip(*(plan.variants[variant] for variant in variants), strict=True))
@@ -64,7 +68,11 @@ def generate(plan: Plan, variants: np.ndarray, first: int, folder: Path, reporte
     _paint(plan.generator, "Generating", reporter, file=unedited, prompt=texts, seed=seeds, source=[""] * len(files))
     if plan.editor and edit:  # Only generated images go in, never originals.
         _paint(plan.editor, "Editing", reporter, file=files, prompt=edits, seed=seeds, source=unedited)
-    columns = {"image": [f"generated/{name}" for name in names], "path": files, "position": pa.nulls(len(files), pa.int64())}
+    columns = {
+        "image": [f"generated/{name}" for name in names],
+        "path": files,
+        "position": pa.nulls(len(files), pa.int64()),
+    }
     return pa.table(columns | {"prompt": texts, "edit": pa.array(edits, pa.string()), "seed": seeds})
 
 

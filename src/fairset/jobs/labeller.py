@@ -48,7 +48,9 @@ class Labeller:
 
     def train(self, labels: Labels, sets: dict[str, np.ndarray], seed: int) -> None:
         """A detector for each set of rows, unless it is there already."""
-        jobs = [self._training(name, labels, rows, seed) for name, rows in sets.items() if not self._file(name).exists()]
+        jobs = [
+            self._training(name, labels, rows, seed) for name, rows in sets.items() if not self._file(name).exists()
+        ]
         if jobs:
             self.detect(np.unique(np.concatenate([job.images["row"] for job in jobs])), [], "Encoding images")
             with self.gate.reporter.stage("Training detectors", sum(job.steps for job in jobs)) as advance:
@@ -58,7 +60,11 @@ class Labeller:
         if not len(rows):
             return dict.fromkeys(names, Predictions.empty())
         files = {name: self._file(name) for name in names}
-        work = (DetectWithForeign, self.foreign, REAL) if self.foreign else (DetectWithHeads, self.cache, files, len(self.classes))
+        work = (
+            (DetectWithForeign, self.foreign, REAL)
+            if self.foreign
+            else (DetectWithHeads, self.cache, files, len(self.classes))
+        )
         with self.gate.reporter.stage(title, len(rows)) as advance:
             columns = stages.through(self._images(rows), IMAGES_PER_SHARD, advance, *work)
         found, order = {name: unpack(Predictions, columns[name]) for name in names}, columns["row"].to_numpy()

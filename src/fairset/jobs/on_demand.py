@@ -103,13 +103,18 @@ class OnDemand:
 
         if not screener.accepted:
             return [screener.planted_copies, set_checks.NONE_ACCEPTED]
-        real, slack = storage.read_table(self.stored.folder / "features.parquet"), self.summary["settings"]["distance_slack"]
+        real, slack = (
+            storage.read_table(self.stored.folder / "features.parquet"),
+            self.summary["settings"]["distance_slack"],
+        )
         ours = set_checks.describe(screener.gate, np.array(screener.accepted), None, np.random.default_rng(seed))
         batch_only = "it is measured by `synth` and `validate`, not for a served batch"
         quality = set_checks.quality_checks(real, ours, seed, slack, batch_only)
         return [*set_checks.privacy_checks(screener), *quality, Check.not_measured("Utility", batch_only)]
 
-    def batch(self, count: int, seed: int, prompt: str | None, stop: threading.Event) -> Iterator[Generated | BatchSummary]:
+    def batch(
+        self, count: int, seed: int, prompt: str | None, stop: threading.Event
+    ) -> Iterator[Generated | BatchSummary]:
         """Ends without a summary once `stop` is set. `seed` is below 2³¹."""
         from fairset.jobs.generating import Plan, fill
         from fairset.models.diffusion import Cancelled, cancelled_by

@@ -1,4 +1,4 @@
-"""The originals of a `validate` or `synth` run: which are copies, which are set aside, and the checks made from them."""
+"""The originals of a `validate` or `synth` run: which are copies, which are set aside, and the checks they set."""
 
 from functools import cached_property
 
@@ -84,7 +84,9 @@ class Originals:
 
     def _read(self) -> Gate:
         settings, files = self.settings, self.real.table.select(FILES.names)
-        face_models = self._optional("faces", [settings.face_detector, settings.face_matcher], [faces.DETECTOR, faces.MATCHER])
+        face_models = self._optional(
+            "faces", [settings.face_detector, settings.face_matcher], [faces.DETECTOR, faces.MATCHER]
+        )
         vgg = self._optional("lpips", [settings.lpips_weights], [VGG])
         self.inception = self._optional("fid", [settings.fid_weights], [""])
         networks = Networks(face_models, vgg[0] if vgg else None)
@@ -133,7 +135,9 @@ class Originals:
         rng = np.random.default_rng(self.settings.seed)
         self.gate.calibrate(self.distinct, self.copy_group, rng)
         planted = self.gate.plant_copies(self.distinct, rng)
-        screener = Screener(self.real.names, self.gate, self._region_gate(), self._labeller(), planted, self.unavailable)
+        screener = Screener(
+            self.real.names, self.gate, self._region_gate(), self._labeller(), planted, self.unavailable
+        )
         screener.save(self.folder)
         return screener
 

@@ -49,7 +49,9 @@ class RegionGate:
         sampled = image % (len(images) // MAX_CALIBRATION_IMAGES + 1) == 0
         title = "Comparing the originals' regions"
         found = self.gallery.closest(self.originals[sampled], self.originals, title, source[self.owner])
-        self.threshold = region_threshold(max_by(image[sampled], found.similarity, len(images))[np.unique(image[sampled])])
+        self.threshold = region_threshold(
+            max_by(image[sampled], found.similarity, len(images))[np.unique(image[sampled])]
+        )
 
     def reused(self, files: pa.Table, boxes: Boxes) -> tuple[np.ndarray, np.ndarray]:
         """The images that reuse a region, and the originals that have it."""

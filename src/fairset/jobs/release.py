@@ -20,7 +20,9 @@ from fairset.synthesis.release import box_table, write_release
 from fairset.web.validation_report import write_validation_report
 
 
-def _publish(run: RunFolder, summary: dict[str, Any], settings: CheckSettings, call: Callable[..., Any]) -> dict[str, Any]:
+def _publish(
+    run: RunFolder, summary: dict[str, Any], settings: CheckSettings, call: Callable[..., Any]
+) -> dict[str, Any]:
     release = release_state([Check(**check) for check in summary["checks"]], settings.no_one_to_protect)
     summary = summary | {"passed": release != "withheld", "release": release, "statements": settings.statements()}
     storage.remove(run.path / "release")
@@ -40,7 +42,9 @@ def restated(run: RunFolder, summary: dict[str, Any], settings: CheckSettings) -
     return _publish(run, summary, settings, lambda function, *arguments: function(*arguments))
 
 
-def conclude(job: Originals, images: pa.Table, labels: Labels | None, classes: list[str], problems: list[Problem], **more: Any) -> dict[str, Any]:
+def conclude(
+    job: Originals, images: pa.Table, labels: Labels | None, classes: list[str], problems: list[Problem], **more: Any
+) -> dict[str, Any]:
     """`labels` are those of the accepted images, by their rows in the gate. `more` joins the summary."""
     run, accepted = job.run, job.screener.accepted
     checks = set_checks(job, job.labels[:0] if labels is None else labels.in_classes(classes, job.real.classes))

@@ -40,7 +40,9 @@ class Screener:
     unavailable: dict[str, str]  # Why a check can't run.
     accepted: list[int] = field(default_factory=list)
 
-    def screen(self, images: pa.Table, present: np.ndarray, given: Boxes | None = None) -> tuple[Screening, Predictions]:
+    def screen(
+        self, images: pa.Table, present: np.ndarray, given: Boxes | None = None
+    ) -> tuple[Screening, Predictions]:
         """The checks against the originals, and the objects found in the images that pass, by their rows in the gate.
 
         `given` are the images' own labels. Their regions are checked beside those that the detector finds.
@@ -87,7 +89,8 @@ class Screener:
             "networks": asdict(self.gate.networks),
             "thresholds": asdict(self.gate.thresholds),
             "region_threshold": self.regions and self.regions.threshold,
-            "labeller": labeller and {"classes": labeller.classes, "pixels": labeller.cache.pixels, "foreign": labeller.foreign},
+            "labeller": labeller
+            and {"classes": labeller.classes, "pixels": labeller.cache.pixels, "foreign": labeller.foreign},
             "planted_copies": asdict(self.planted_copies),
             "unavailable": self.unavailable,
         }
@@ -116,4 +119,6 @@ class StoredScreener:
         if about := stored["labeller"]:
             cache = FeatureCache(scratch, 0, about["pixels"])
             labeller = Labeller(gate, about["classes"], cache, self.folder / "detectors", about["foreign"])
-        return Screener(stored["originals"], gate, regions, labeller, Check(**stored["planted_copies"]), stored["unavailable"])
+        return Screener(
+            stored["originals"], gate, regions, labeller, Check(**stored["planted_copies"]), stored["unavailable"]
+        )

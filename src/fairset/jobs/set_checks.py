@@ -1,5 +1,7 @@
 """The checks on a whole set of accepted images."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
@@ -32,7 +34,11 @@ def privacy_checks(screener: Screener) -> list[Check]:
         result = "every accepted image is beyond this from its nearest original"
         return Check(name, "passed", result, f"{rule} {threshold:.3f}", {"threshold": threshold})
 
-    checks = [screener.planted_copies, kept("Aligned pixels", "similarity under", bars.similarity), kept("MS-SSIM", "under", bars.ms_ssim)]
+    checks = [
+        screener.planted_copies,
+        kept("Aligned pixels", "similarity under", bars.similarity),
+        kept("MS-SSIM", "under", bars.ms_ssim),
+    ]
     if bars.lpips is None:
         checks.append(Check.not_measured("LPIPS", screener.unavailable["lpips"]))
     else:
@@ -40,7 +46,9 @@ def privacy_checks(screener: Screener) -> list[Check]:
     if regions and regions.gallery.size > regions.gallery.originals:
         checks.append(kept("Reused regions", "similarity under", regions.threshold))
     else:
-        checks.append(Check.not_measured("Reused regions", f"it needs boxes of {MIN_REGION_PIXELS} pixels or more in both sets"))
+        checks.append(
+            Check.not_measured("Reused regions", f"it needs boxes of {MIN_REGION_PIXELS} pixels or more in both sets")
+        )
     if not gate.networks.faces:
         return [*checks, Check.not_measured(IDENTITY, screener.unavailable["faces"])]
     if not (known := len(gate.faces(gate.originals)[0])):
@@ -61,7 +69,9 @@ def _study_averages(job: Originals, rng: np.random.Generator) -> list[Check]:
             checks.append(Check.not_measured(name, job.unavailable["lpips"]))
             continue
         result = f"{ours.mean():.3f}; the 99th percentile among originals is {np.quantile(theirs, 0.99):.3f}"
-        checks.append(Check(name, "reported", f"{result}. Sampled: {len(ours)} images against {len(against)} originals"))
+        checks.append(
+            Check(name, "reported", f"{result}. Sampled: {len(ours)} images against {len(against)} originals")
+        )
     return checks
 
 
@@ -91,7 +101,9 @@ def quality_checks(real: pa.Table, synthetic: pa.Table, seed: int, slack: float,
 
 def _quality(job: Originals, rng: np.random.Generator) -> list[Check]:
     inception = job.inception[0] if job.inception else None
-    real, synthetic = (describe(job.gate, np.array(rows), inception, rng) for rows in (job.distinct, job.screener.accepted))
+    real, synthetic = (
+        describe(job.gate, np.array(rows), inception, rng) for rows in (job.distinct, job.screener.accepted)
+    )
     storage.write_table(job.folder / "features.parquet", real)
     return quality_checks(real, synthetic, job.settings.seed, job.settings.distance_slack, job.unavailable.get("fid"))
 
@@ -102,7 +114,7 @@ def _utility(job: Originals, synthetic_labels: Labels, rng: np.random.Generator)
     def state_accuracy(found: Predictions, truth: Labels, rows: np.ndarray) -> float:
         return utility.state_accuracy(found, truth, rows, state)
 
-    measures = {"Utility (AP at IoU 0.5)": utility.average_precision}
+    measures: dict[str, Callable[..., float]] = {"Utility (AP at IoU 0.5)": utility.average_precision}
     measures |= {"Utility (state of each image)": state_accuracy} if len(state) else {}
     accepted, labeller = rng.permutation(job.screener.accepted), job.screener.labeller
     test, train = np.split(accepted, [int(SYNTHETIC_TEST_SHARE * len(accepted))])
@@ -131,4 +143,9 @@ def set_checks(job: Originals, synthetic_labels: Labels) -> list[Check]:
     if not job.screener.accepted:
         return [job.screener.planted_copies, NONE_ACCEPTED]
     rng = np.random.default_rng(job.settings.seed)
-    return privacy_checks(job.screener) + _study_averages(job, rng) + _quality(job, rng) + _utility(job, synthetic_labels, rng)
+    return (
+        privacy_checks(job.screener)
+        + _study_averages(job, rng)
+        + _quality(job, rng)
+        + _utility(job, synthetic_labels, rng)
+    )

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -85,6 +86,7 @@ def shards(table: pa.Table, rows: int) -> "Dataset":
     context.enable_progress_bars = context.print_on_execution_start = False
     context.raise_original_map_exception = True
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "The maximum number of concurrent tasks")  # A small table has few shards.
     return ray.data.from_arrow(_cut(table, rows))
 
 

@@ -35,7 +35,7 @@ def _plan(settings: SynthSettings) -> Plan:
     if settings.edit:
         diffusion.check(settings.edit_model, size, None, edits=True)
         editor = Recipe(settings.edit_model, None, size, *sampling)
-    generator = Recipe(settings.model, settings.lora and str(settings.lora), size, *sampling)
+    generator = Recipe(settings.model, str(settings.lora) if settings.lora else None, size, *sampling)
     return Plan.of(settings.prompt, settings.edit, generator, editor, settings.seed)
 
 
@@ -49,11 +49,15 @@ def _say_how_long(plan: Plan, settings: SynthSettings, reporter: Reporter) -> No
     reporter.say(f"No GPU was found. Training and generating take about {time} if nothing is rejected.")
 
 
-def _adapted(job: Originals, plan: Plan, settings: SynthSettings, examples: adapting.Examples, pairs: adapting.Examples) -> Plan:
+def _adapted(
+    job: Originals, plan: Plan, settings: SynthSettings, examples: adapting.Examples, pairs: adapting.Examples
+) -> Plan:
     if not settings.lora:
         plan = replace(plan, generator=adapting.trained(job, settings, "lora", plan.generator, examples))
     if plan.editor and (pairs or settings.adapt_editor):
-        plan = replace(plan, editor=adapting.trained(job, settings, "edit_lora", plan.editor, pairs or examples, not pairs))
+        plan = replace(
+            plan, editor=adapting.trained(job, settings, "edit_lora", plan.editor, pairs or examples, not pairs)
+        )
     return plan
 
 

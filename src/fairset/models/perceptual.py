@@ -78,9 +78,13 @@ def dino_features(pictures: Pictures) -> np.ndarray:
 class Inception:
     def __init__(self, weights: Path | None) -> None:
         try:
-            self.network = NoTrainInceptionV3("inception-v3-compat", ["2048"], weights and str(weights)).to(device())
+            self.network = NoTrainInceptionV3("inception-v3-compat", ["2048"], str(weights) if weights else None).to(
+                device()
+            )
         except (OSError, RuntimeError, UnpicklingError) as error:
-            raise InputError(f"FID's weights could not be loaded ({type(error).__name__}). Give --fid-weights.") from error
+            raise InputError(
+                f"FID's weights could not be loaded ({type(error).__name__}). Give --fid-weights."
+            ) from error
 
     @torch.inference_mode()
     def features(self, pictures: Pictures) -> np.ndarray:

@@ -35,11 +35,15 @@ def _checked_content(image: dict[str, Any]) -> bytes:
     except UnreadableImage as error:
         raise InputError(f"{image['path']} can't be read, so nothing was released: {error}.") from None
     if hashlib.sha256(content).hexdigest() != image["sha256"]:
-        raise InputError(f"{image['image']} has changed since it was checked, so nothing was released. Start a new run.")
+        raise InputError(
+            f"{image['image']} has changed since it was checked, so nothing was released. Start a new run."
+        )
     return content
 
 
-def _label_files(run: Path, images: list[dict[str, Any]], places: list[str], format: str) -> tuple[dict[str, bytes], list[str]]:
+def _label_files(
+    run: Path, images: list[dict[str, Any]], places: list[str], format: str
+) -> tuple[dict[str, bytes], list[str]]:
     boxes, builder = storage.read_table(run / "boxes.parquet"), Builder(Source(run), format)
     for name in json.loads(boxes.schema.metadata[b"classes"]):
         builder.class_of(name)

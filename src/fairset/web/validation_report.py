@@ -29,7 +29,9 @@ def write_validation_report(run: Path, summary: dict[str, Any]) -> None:
     for reason in (reason for reason in summary["rejected"] if "original" in reason):
         sections[f"Rejected: {reason}"] = images.filter(pc.field("reason") == reason).slice(0, PAIRS_PER_REASON)
     shown = {
-        title: [row | {"views": pair_views(_picture(row), _picture(originals[row["nearest"]]))} for row in rows.to_pylist()]
+        title: [
+            row | {"views": pair_views(_picture(row), _picture(originals[row["nearest"]]))} for row in rows.to_pylist()
+        ]
         for title, rows in sections.items()
     }
     write_report(run, "validation.html", s=summary, sections=shown)
