@@ -2,7 +2,6 @@
 
 import csv
 import json
-import sys
 import time
 from pathlib import Path
 

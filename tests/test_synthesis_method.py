@@ -66,7 +66,10 @@ def test_utility_figures():
 def test_images_without_the_asked_object_or_with_a_doubtful_one_are_rejected():
     boxes = found((0, 0, 0, 0.9), (0, 0, 5, 0.35), (1, 1, 0, 0.9), (2, 0, 0, 0.9), (2, 0, 90, 0.4))
     reasons = label_reasons(boxes, [{0}, {0}, set(), set()])
-    assert [reason and reason.split()[1] for reason in reasons] == [None, "confident", "doubtful", "confident"]
+    assert {reason.split()[1]: images.tolist() for reason, images in reasons.items()} == {
+        "confident": [1, 3],
+        "doubtful": [2],
+    }
 
 
 def test_the_quota_balances_variants_and_classes():
