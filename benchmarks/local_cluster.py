@@ -1,10 +1,14 @@
 """Several Ray nodes with a job server, and an S3 server, on loopback. The tests use them too."""
 
 import os
+import secrets
 import socket
+import subprocess
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import s3fs
 from ray.cluster_utils import Cluster
 
 from fairset.data.storage import cache_folder
@@ -45,3 +49,33 @@ def local_cluster(nodes: list[dict], job_server: bool = True) -> Iterator[Cluste
                 yield cluster
             finally:
                 cluster.shutdown()
+
+
+@contextmanager
+def s3_server(folder: Path) -> Iterator[str]:
+    """SeaweedFS's `weed`, from the PATH. Yields a bucket's URI, and inside the block the environment leads there."""
+    ports = {
+        f"-{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
+    options = [f"{name}={port}" for name, port in ports.items()]
+    line = ["weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", *options]
+    line += [f"-dir={folder}", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=256", "-volume.max=64"]
+    line += ["-volume.preStopSeconds=0", "-master.raftHashicorp"]
+    access = environment(
+        AWS_ENDPOINT_URL=f"http://127.0.0.1:{ports['-s3.port']}",
+        AWS_ACCESS_KEY_ID="fairset",
+        AWS_SECRET_ACCESS_KEY=secrets.token_hex(16),
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+    with access, (folder / "log.txt").open("wb") as log, subprocess.Popen(line, cwd=folder, stderr=log) as server:
+        try:
+            s3fs.S3FileSystem.clear_instance_cache()
+            for _ in range(120):
+                with suppress(OSError), socket.create_connection(("127.0.0.1", ports["-s3.port"])):
+                    break
+                time.sleep(0.5)
+            s3fs.S3FileSystem().mkdir("bucket")
+            yield "s3://bucket"
+        finally:
+            server.kill()

@@ -1,7 +1,9 @@
 import hashlib
 import io
+import time
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image, ImageDraw
 
@@ -85,3 +87,17 @@ def encoded(image, format="JPEG", **options):
     buffer = io.BytesIO()
     image.save(buffer, format, **options)
     return buffer.getvalue()
+
+
+def table_of_tiles(count, copies=30):
+    """Tiny pictures as Parquet rows. The last ones mirror the first."""
+    noise = np.random.default_rng(0).integers(0, 256, (count - copies, 10, 10, 3), np.uint8)
+    tiles = (Image.fromarray(tile).resize((32, 32), Image.BICUBIC) for tile in (*noise, *noise[:copies, :, ::-1]))
+    return pa.table({"image": [{"bytes": encoded(tile, "PNG"), "path": f"{n}.png"} for n, tile in enumerate(tiles)]})
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never came to pass"
+        time.sleep(0.05)

@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+COMMANDS: dict[str, tuple[type[Settings], Callable[..., None]]] = {}
 
 
 def _as_typed(kind: Any) -> Any:
@@ -42,6 +43,7 @@ def command(settings: type[Settings]) -> Callable[[Callable[..., None]], Callabl
         own = [p for p in signature(function).parameters.values() if p.kind == Parameter.KEYWORD_ONLY]
         function.__signature__ = Signature(parameters + own)  # type: ignore[attr-defined]
         function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters + own}
+        COMMANDS[function.__name__] = settings, function
         return app.command()(function)
 
     return register

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -62,13 +62,19 @@ def _label_files(
     return files, places
 
 
-def write_release(run: Path, out: Path, exclude: Collection[str] = ()) -> dict[str, str]:
-    """The accepted images but those named in `exclude`. Returns each one's path in the release."""
+def write_release(
+    run: Path, out: Path, exclude: Collection[str] = (), moved: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """The accepted images but those named in `exclude`. Returns each one's path in the release.
+
+    `moved` gives the new paths of images that no longer lie where they were checked.
+    """
     header = json.loads((run / "run.json").read_bytes())
     rows = storage.read_table(run / "images.parquet", columns=["image", "accepted", "path", "position", "sha256"])
     images = [image for image in rows.to_pylist() if image["accepted"] and image["image"] not in exclude]
     if header["command"] == "synth":  # They lie in the run, wherever that has gone.
         images = [image | {"path": str(run / image["image"])} for image in images]
+    images = [image | {"path": (moved or {}).get(image["image"], image["path"])} for image in images]
     files, places = dict[str, bytes](), [f"images/synthetic_{number:06d}.png" for number in range(len(images))]
     if (run / "boxes.parquet").exists():
         files, places = _label_files(run, images, places, header["settings"]["format"])

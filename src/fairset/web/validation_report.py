@@ -20,9 +20,6 @@ def _picture(image: dict[str, Any]) -> Picture:
     return Picture(glimpse.pixels, glimpse.size)
 
 
-_Files: Any = type("Files", (), {"picture": staticmethod(_picture)})
-
-
 def write_validation_report(run: Path, summary: dict[str, Any]) -> None:
     images = storage.read_table(run / "images.parquet", filters=pc.field("nearest").is_valid())
     images = images.sort_by([("similarity", "descending")])
@@ -32,7 +29,9 @@ def write_validation_report(run: Path, summary: dict[str, Any]) -> None:
     for reason in (reason for reason in summary["rejected"] if "original" in reason):
         sections[f"Rejected: {reason}"] = images.filter(pc.field("reason") == reason).slice(0, PAIRS_PER_REASON)
     shown = {
-        title: [row | {"views": pair_views(_Files, row, originals[row["nearest"]])} for row in rows.to_pylist()]
+        title: [
+            row | {"views": pair_views(_picture(row), _picture(originals[row["nearest"]]))} for row in rows.to_pylist()
+        ]
         for title, rows in sections.items()
     }
     write_report(run, "validation.html", s=summary, sections=shown)

@@ -1,0 +1,4 @@
+command: convert
+dataset: s3://my-bucket/roads
+to: coco
+out: s3://my-bucket/roads-coco
