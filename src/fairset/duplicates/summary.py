@@ -51,13 +51,13 @@ def _image_grades(findings: Findings) -> np.ndarray:
 
 
 def image_table(
-    collection: Collection, findings: Findings, usable: np.ndarray, proposed: np.ndarray | None
+    collection: Collection, findings: Findings, pixels: np.ndarray, proposed: np.ndarray | None
 ) -> pa.Table:
     return pa.table({
         "image": _texts(collection.names),
         "split": _texts(collection.split),
         "label": _texts(collection.category),
-        "readable": usable,
+        "readable": pixels > 0,
         "keeper": _texts(collection.names[findings.keeper]),
         "keeper_split": _texts(collection.split[findings.keeper]),
         "removed": findings.removed,
@@ -66,6 +66,8 @@ def image_table(
         "scene": findings.scene,
         "new_split": _texts(collection.split if proposed is None else proposed),
         "path": _texts(collection.column("path")),
+        "position": pa.array(collection.column("position"), pa.int64(), from_pandas=True),
+        "keeping_rank": np.argsort(collection.keeping_order(pixels)),
     }).filter(collection.stage != POOL)  # fmt: skip
 
 

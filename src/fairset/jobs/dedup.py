@@ -14,7 +14,7 @@ from fairset.data import export, storage
 from fairset.data.collections import read_images, require_images
 from fairset.data.columns import only, to_numpy
 from fairset.data.formats import FORMATS
-from fairset.data.selection import adopt, write_selection
+from fairset.data.selection import write_selection
 from fairset.data.source import Source
 from fairset.duplicates import summary as results
 from fairset.duplicates.findings import POOL, Collection, Findings, conclude, leaking_scenes, new_split
@@ -25,10 +25,9 @@ from fairset.duplicates.store import Store
 from fairset.duplicates.thumbnails import TINY_PIXELS
 from fairset.duplicates.verification import FLOORS, NEAR, SAME_VIEW, SIMILAR
 from fairset.errors import InputError
-from fairset.jobs import stages
+from fairset.jobs import replacing, stages
 from fairset.jobs.matching import Matcher
 from fairset.jobs.progress import Reporter
-from fairset.jobs.replacing import choose_replacements
 from fairset.jobs.run_folder import RunFolder, fingerprint, open_run
 from fairset.jobs.session import on_cluster
 from fairset.jobs.settings.dedup import DedupSettings
@@ -115,40 +114,6 @@ def _find(matcher: Matcher, collection: Collection, named: np.ndarray, settings:
     return conclude(pairs, floor, collection.stage, order, same_source)
 
 
-def _fair_test(
-    matcher: Matcher, collection: Collection, findings: Findings, settings: DedupSettings, run: RunFolder
-) -> dict[str, Any]:
-    dataset = collection.test or collection.main
-    rows = collection.rows(dataset)
-    is_test = collection.split[rows] == "test"
-    removed, added = rows[is_test & findings.removed[rows]], None
-    chosen, names = np.full(len(removed), -1), np.full(len(removed), None)
-    if (
-        collection.pool
-        and (chosen := choose_replacements(matcher, collection, removed, settings.seed)).max(initial=-1) >= 0
-    ):
-        pool_rows = chosen[chosen >= 0] - collection.rows(collection.pool)[0]
-        added = adopt(dataset, collection.pool, pool_rows, removed[chosen >= 0] - rows[0])
-        names[chosen >= 0] = added.names
-    columns = {
-        "image": collection.names[removed],
-        "label": collection.category[removed],
-        "replacement": names,
-        "pool_image": only(chosen >= 0, collection.names[chosen]),
-    }
-    run.write_table("replacements", pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()}))
-    kept = is_test & ~findings.removed[rows]
-    lost = write_selection(dataset, kept, run.path / "fair_test", settings.link_images, added)
-    unreplaced = Counter(name or "no class" for name in collection.category[removed[chosen < 0]])
-    return {
-        "images": int(kept.sum() + (chosen >= 0).sum()),
-        "removed": len(removed),
-        "replaced": int((chosen >= 0).sum()),
-        "pool_ran_out": dict(unreplaced) if collection.pool else {},
-        "not_carried": lost,
-    }
-
-
 def _write_index(matcher: Matcher, collection: Collection, settings: DedupSettings, run: RunFolder) -> None:
     rows = np.flatnonzero(matcher.usable & (collection.stage != POOL))
     ids, splits = collection.names[rows], collection.split[rows]
@@ -175,8 +140,9 @@ def _run(
     proposed = new_split(collection, findings.scene, settings.seed) if len(scenes) or settings.resplit else None
     pairs, kept = results.pair_table(collection, findings), ~findings.removed[collection.rows(main)]
     run.write_table("pairs", pairs)
-    run.write_table("images", results.image_table(collection, findings, matcher.usable, proposed))
-    fair_test = _fair_test(matcher, collection, findings, settings, run) if "test" in collection.split else None
+    run.write_table("images", results.image_table(collection, findings, matcher.pixels, proposed))
+    has_test = "test" in collection.split
+    fair_test = replacing.fair_test(matcher, collection, findings.removed, settings, run) if has_test else None
     with reporter.stage("Writing the results", 2) as advance:
         write_selection(main, kept, run.path / "deduplicated", settings.link_images)
         lost = (

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from fairset.data import storage
 from fairset.duplicates.store import Store
 from fairset.duplicates.summary import HISTOGRAM_EDGES
 from fairset.duplicates.verification import FLOORS, GRADES
@@ -22,7 +22,7 @@ def _spread(pairs: pa.Table) -> list[dict[str, Any]]:
 
 
 def write_dedup_report(run: Path, summary: dict[str, Any], store: Store) -> None:
-    pairs, reader = pq.read_table(run / "pairs.parquet", filters=pc.field("verified")), store.reader()
+    pairs, picture = storage.read_table(run / "pairs.parquet", filters=pc.field("verified")), store.reader().picture
     flagged, across = pc.field("flagged"), pc.coalesce(pc.field("split") != pc.field("match_split"), pc.scalar(False))
     sections = {
         "Leaks across splits": pairs.filter(flagged & across),
@@ -33,7 +33,7 @@ def write_dedup_report(run: Path, summary: dict[str, Any], store: Store) -> None
     shown = {
         title: (
             len(rows),
-            [pair | {"views": pair_views(reader, pair["row"], pair["match_row"])} for pair in _spread(rows)],
+            [pair | {"views": pair_views(picture(pair["row"]), picture(pair["match_row"]))} for pair in _spread(rows)],
         )
         for title, rows in sections.items()
     }

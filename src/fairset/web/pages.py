@@ -5,17 +5,16 @@ import io
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from fairset.duplicates.alignment import stretch, warp
-from fairset.duplicates.store import Reader
-from fairset.duplicates.verification import compare
+from fairset.data import storage
+from fairset.duplicates.alignment import Picture
+from fairset.duplicates.difference import aligned_difference
 
 MAX_PROBLEMS_SHOWN = 200
-DIFFERENCE_GAIN = 3
+# Users' text is escaped, so it can't hold these.
+DECISIONS_START, DECISIONS_END = "<!--decisions-->", "<!--/decisions-->"
 
 
 def data_uri(image: Image.Image) -> str:
@@ -24,18 +23,12 @@ def data_uri(image: Image.Image) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def pair_views(reader: Reader, row: int, match: int) -> list[str]:
+def pair_views(a: Picture, b: Picture) -> list[str]:
     """Two thumbnails, and their aligned difference."""
-    a, b = reader.picture(row), reader.picture(match)
-    placement = compare(a, b, 0).placement
-    placement = stretch(a.shape, b.shape) if placement is None else placement
-    inside = warp(np.ones_like(b.grey), placement, a.shape, cv2.BORDER_CONSTANT) > 0.99
-    difference = cv2.convertScaleAbs(cv2.absdiff(a.pixels, warp(b.pixels, placement, a.shape)), alpha=DIFFERENCE_GAIN)
-    difference[~inside] = 90
-    return [data_uri(Image.fromarray(pixels)) for pixels in (a.pixels, b.pixels, difference)]
+    return [data_uri(Image.fromarray(pixels)) for pixels in (a.pixels, b.pixels, aligned_difference(a, b))]
 
 
-def write_report(run: Path, template: str, **values: Any) -> None:
+def _render(template: str, **values: Any) -> str:
     pages = Environment(
         loader=PackageLoader("fairset.web"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -44,5 +37,18 @@ def write_report(run: Path, template: str, **values: Any) -> None:
         "count": "{:,.0f}".format,
         "words": lambda name: name.replace("_", " "),
     }
-    page = pages.get_template(template).render(max_problems=MAX_PROBLEMS_SHOWN, **values)
-    (run / "report.html").write_text(page, encoding="utf-8")
+    return pages.get_template(template).render(max_problems=MAX_PROBLEMS_SHOWN, **values)
+
+
+def write_report(run: Path, template: str, **values: Any) -> None:
+    storage.write_whole(run / "report.html", _render(template, **values).encode())
+
+
+def write_decisions(run: Path, results: list[dict[str, Any]]) -> None:
+    """Replaces a report's section on people's decisions. The rest needs the run's work folder, and stays."""
+    if not (file := run / "report.html").exists():
+        return
+    before, found, rest = file.read_bytes().decode().partition(DECISIONS_START)
+    if found:
+        section = _render("decisions.html", results=results)
+        storage.write_whole(file, f"{before}{found}{section}{rest[rest.index(DECISIONS_END) :]}".encode())
