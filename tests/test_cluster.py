@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -96,7 +97,7 @@ def test_each_gpu_gets_one_model_and_more_models_than_gpus_take_turns(cluster, t
         stages.side_by_side(train, [(tmp_path / str(fold),) for fold in range(3)], lambda steps: None)
     folds = sorted(file.read_text().split() for file in tmp_path.iterdir())
     assert len({node for node, *_ in folds}) == 2 and {gpus for _, gpus, *_ in folds} == {"1"}
-    assert all(a[3] <= b[2] for a, b in zip(folds, folds[1:], strict=False) if a[0] == b[0])
+    assert all(a[3] <= b[2] for a, b in pairwise(folds) if a[0] == b[0])
 
 
 def test_a_job_that_waits_says_what_for_and_can_be_listed_and_stopped(cluster, submit, bucket):
