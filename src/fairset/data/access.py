@@ -31,7 +31,7 @@ def cause(error: OSError) -> str:
 
 def open_binary(path: Path | str) -> BinaryIO:
     if not is_remote(path):
-        return open(path, "rb")  # noqa: PTH123 (a Path for each of a million images is slow)
+        return open(path, "rb")  # noqa: PTH123 (it may be text)
     system, name = _remote(path)
     return system.open(name, "rb", cache_type="none")  # Reading ahead would fetch all of a Parquet file.
 
@@ -45,15 +45,24 @@ def read_up_to(path: Path | str, limit: int) -> bytes | None:
         return stream.read()
 
 
+def _piece(path: Path | str, count: int, from_end: bool) -> bytes:
+    if is_remote(path):
+        with open_binary(path) as stream:
+            stream.seek(max(0, stream.seek(0, os.SEEK_END) - count) if from_end else 0)
+            return stream.read(count)
+    descriptor = os.open(path, os.O_RDONLY)  # A file object takes as long again, for each of many images.
+    try:
+        return os.pread(descriptor, count, max(0, os.lseek(descriptor, 0, os.SEEK_END) - count) if from_end else 0)
+    finally:
+        os.close(descriptor)
+
+
 def opening(path: Path | str, count: int) -> bytes:
-    with open_binary(path) as stream:
-        return stream.read(count)
+    return _piece(path, count, from_end=False)
 
 
 def ending(path: Path | str, count: int) -> bytes:
-    with open_binary(path) as stream:
-        stream.seek(max(0, stream.seek(0, os.SEEK_END) - count))
-        return stream.read()
+    return _piece(path, count, from_end=True)
 
 
 def remote_opening(uri: str, count: int) -> bytes:

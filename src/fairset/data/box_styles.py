@@ -25,7 +25,8 @@ class BoxStyle:
         if self.format == "cxcywh":
             xyxy[:, :2] -= xyxy[:, 2:] / 2
         if self.format != "xyxy":
-            xyxy[:, 2:] += xyxy[:, :2]
+            xyxy[:, 2] += xyxy[:, 0]  # By column, which is several times faster.
+            xyxy[:, 3] += xyxy[:, 1]
         return xyxy
 
     def numbers(self, xyxy: Sequence[float], size: np.ndarray) -> list[float]:

@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -59,12 +60,12 @@ class Builder:
         self._facts.fromlist([image, position, label, ignore, outlined])
         self._ids.append(id)
 
-    def add_labels(self, ids: pa.Array, numbers: np.ndarray, *facts: np.ndarray) -> None:
-        """Many at once. `facts` are the images, positions, classes, and the flags `ignore` and `outlined`."""
+    def add_labels(self, ids: pa.Array, numbers: np.ndarray, facts: np.ndarray) -> None:
+        """Many at once. The columns of `facts` are image, position, class, and the flags `ignore` and `outlined`."""
         self._id_chunks += [pa.array(self._ids, pa.string()), ids]
         self._ids = []
         self._numbers.frombytes(numbers.astype(np.float64).tobytes())
-        self._facts.frombytes(np.column_stack(facts).astype(np.intc).tobytes())
+        self._facts.frombytes(facts.astype(np.intc).tobytes())
 
     def skip(self, file: str, kind: str, cause: str) -> None:
         self.problems.append(Problem(file, kind, cause, skipped=True))
@@ -99,7 +100,7 @@ class Builder:
 
     def settle_names(self) -> None:
         """Where one name stands for several files, their folders tell them apart. One file listed twice is skipped."""
-        uses = Counter(entry.image for entry in self.entries)
+        uses = Counter(map(attrgetter("image"), self.entries))
         seen: dict[str, Entry] = {}
         for row, entry in enumerate(self.entries):
             first = seen.setdefault(entry.path or f"{entry.source}:{entry.place}", entry)
@@ -147,8 +148,8 @@ class Builder:
         for row in np.flatnonzero(counts > MAX_BOXES_PER_IMAGE):
             self.skip_crowded(self.entries[row], counts[row])
         shapes = np.array([(entry.width, entry.height, entry.turn) for entry in self.entries], np.intc).reshape(-1, 3)
-        size, turn = shapes[image, :2], shapes[image, 2]
-        stored = np.where(np.isin(turn, QUARTER_TURNS)[:, None], size[:, ::-1], size)
+        size, turn = shapes[:, :2].take(image, 0), shapes[:, 2].take(image)
+        stored = np.where(np.isin(shapes[:, 2:], QUARTER_TURNS), shapes[:, 1::-1], shapes[:, :2]).take(image, 0)
         numbers = np.frombuffer(self._numbers).reshape(-1, 4)
         style, is_clear = infer_style(numbers, stored, self.box_formats, self.relative)
         if not is_clear:
@@ -173,7 +174,7 @@ class Builder:
             [ids.take(rows), *values, ignore[rows] > 0, outlined[rows] > 0], fields=list(LABEL)
         )
         labels = pa.ListArray.from_arrays(np.searchsorted(image[rows], np.arange(len(self.entries) + 1)), flat)
-        columns = {name: [getattr(entry, name) for entry in self.entries] for name in IMAGES.names[:-1]}
+        columns = {name: list(map(attrgetter(name), self.entries)) for name in IMAGES.names[:-1]}
         return Dataset(
             self.source,
             self.format,

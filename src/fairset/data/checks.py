@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fairset.data.boxes import area, clip
+from fairset.data.boxes import area
 from fairset.data.images import QUARTER_TURNS, turn_boxes
 from fairset.data.schema import Entry
 
@@ -17,6 +17,8 @@ Report = Callable[[np.ndarray, str, str, bool], None]
 def settle_size(entry: Entry, header: tuple[int, int, int], labelled: bool) -> tuple[str, str] | None:
     """Gives the entry its file's upright size, and the turn that its labels need. Returns any doubt about them."""
     width, height, orientation = header
+    if orientation == 1 and entry.width == width and entry.height == height:
+        return None
 
     def declares(w: int, h: int) -> bool:
         return abs(entry.width - w) <= SLACK_PIXELS and abs(entry.height - h) <= SLACK_PIXELS
@@ -39,7 +41,7 @@ def check_boxes(
     image: np.ndarray, label: np.ndarray, xyxy: np.ndarray, size: np.ndarray, turn: np.ndarray, report: Report
 ) -> np.ndarray:
     """Turns the boxes upright and puts their corners in order, in place. Returns which of them to keep."""
-    finite = np.isfinite(xyxy).all(1)
+    finite = np.isfinite(xyxy[:, 0] + xyxy[:, 1] + xyxy[:, 2] + xyxy[:, 3])
     report(~finite, "malformed label", "an edge is not a number", True)
     xyxy[~finite] = 0
     inverted = (xyxy[:, 2] < xyxy[:, 0]) | (xyxy[:, 3] < xyxy[:, 1])
@@ -50,18 +52,22 @@ def check_boxes(
         xyxy[rows] = turn_boxes(xyxy[rows], size[rows, None], orientation)
     filled = area(xyxy) > 0
     report(finite & ~filled, "empty box", "it has no area", True)
-    visible = clip(xyxy, np.where(size > 0, size, np.inf))
-    kept = area(visible) > 0
+    limit = np.where(size > 0, size, np.inf)
+    kept = filled & (xyxy[:, 0] < limit[:, 0]) & (xyxy[:, 1] < limit[:, 1]) & (xyxy[:, 2] > 0) & (xyxy[:, 3] > 0)
     report(filled & ~kept, "malformed label", "it lies outside the image", True)
-    visible -= xyxy
-    report(kept & (np.abs(visible, out=visible) > SLACK_PIXELS).any(1), "box partly outside", "kept as it is", False)
+    limit += SLACK_PIXELS
+    before = np.minimum(xyxy[:, 0], xyxy[:, 1]) < -SLACK_PIXELS
+    beyond = (xyxy[:, 2] > limit[:, 0]) | (xyxy[:, 3] > limit[:, 1])
+    report(kept & (before | beyond), "box partly outside", "kept as it is", False)
     report(kept & _repeats(image, label, xyxy), "doubled box", "the same as an earlier one", False)
     return kept
 
 
 def _repeats(image: np.ndarray, label: np.ndarray, xyxy: np.ndarray) -> np.ndarray:
     # Equal boxes get equal sums, and so become neighbours.
-    sums = (xyxy * [1, np.e, np.pi, 2**0.5]).sum(1) + label * 7**0.5 + image * 11**0.5
+    sums = (
+        sum(xyxy[:, n] * weight for n, weight in enumerate((1, np.e, np.pi, 2**0.5))) + label * 7**0.5 + image * 11**0.5
+    )
     order = np.argsort(sums)
     tied = np.flatnonzero(np.diff(sums[order]) == 0)
     rows = np.unique(np.concatenate([order[tied], order[tied + 1]]))

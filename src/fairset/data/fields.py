@@ -31,13 +31,16 @@ class Annotators:
     """Who drew each image's labels, where the labels say so and not the image."""
 
     def __init__(self) -> None:
-        self._names: dict[object, set[str]] = defaultdict(set)
+        self._names: dict[int, set[str]] = defaultdict(set)
 
-    def add(self, image: object, label: Mapping[str, Any]) -> None:
+    def add(self, image: int, label: Mapping[str, Any]) -> None:
         for item in (label, label.get("attributes")):
             if isinstance(item, dict) and not ANNOTATOR_KEYS.isdisjoint(item):
                 self._names[image].update(str(item[key]) for key in ANNOTATOR_KEYS if item.get(key) not in (None, ""))
 
-    def credit(self, image: object, entry: Entry) -> None:
+    def images(self) -> list[int]:
+        return list(self._names)
+
+    def credit(self, image: int, entry: Entry) -> None:
         if names := self._names.pop(image, None):
             entry.fields = {"annotator": ", ".join(sorted(names))} | (entry.fields or {})

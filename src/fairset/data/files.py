@@ -122,6 +122,8 @@ def read_lines(path: Path, encoding: str) -> list[str]:
 
 def parts(name: str) -> list[str]:
     """A name's folders and file, from any system, without anything that could lead out of a folder."""
+    if "/" not in name and "\\" not in name and len(name) > 2:
+        return [name]
     return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..") and part[1:] != ":"]
 
 
@@ -156,7 +158,7 @@ def split_named(text: object) -> str | None:
 
 
 def split_of(name: str) -> str | None:
-    return split_in(parts(name)[:-1])
+    return split_in(parts(name)[:-1]) if "/" in name or "\\" in name else None
 
 
 class Finder:
@@ -202,9 +204,9 @@ class Finder:
 
     def exact(self, name: str) -> str | None:
         relative = "/".join(parts(name.removeprefix(self._prefix)))
-        if self._remote:
+        if self._remote or (self._files is not None and relative in self._images):
             return relative if relative in self._images else None
-        return relative if os.path.isfile(self.path(relative)) else None  # noqa: PTH113 (never raises)
+        return relative if os.path.isfile(self._prefix + relative) else None  # noqa: PTH113 (never raises)
 
     def candidates(self, name: str) -> list[str]:
         """The files that fit the name best."""

@@ -21,7 +21,8 @@ def size_band(xyxy: np.ndarray) -> np.ndarray:
 
 def class_counts(labels: Boxes, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """For each class, its labels and the images that hold one."""
-    present = np.unique(labels.image * classes + labels.label) % max(1, classes)
+    pairs = np.sort(labels.image * classes + labels.label)
+    present = pairs[np.diff(pairs, prepend=-1) > 0] % max(1, classes)
     return np.bincount(labels.label, minlength=classes), np.bincount(present, minlength=classes)
 
 
@@ -33,16 +34,18 @@ def damaged_images(dataset: Dataset) -> dict[int, str]:
         np.flatnonzero(dataset.present).tolist(),
     )
 
+    packed = dataset.format == "huggingface"
+
     def cause(row: int) -> str | None:
-        return damage(image_bytes(paths[row], positions[row]) if is_parquet(paths[row]) else paths[row])
+        return damage(image_bytes(paths[row], positions[row]) if packed and is_parquet(paths[row]) else paths[row])
 
     # A Parquet file is read from its first row to its last.
-    where = None if dataset.format == "huggingface" else dataset.source.images or dataset.source.path
+    where = None if packed else dataset.source.images or dataset.source.path
     return {row: found for row, found in zip(rows, access.each(cause, rows, where), strict=True) if found}
 
 
 def overview(dataset: Dataset) -> dict[str, Any]:
-    labels = dataset.labels[~dataset.labels.ignore]
+    labels = dataset.labels[~dataset.labels.ignore] if dataset.labels.ignore.any() else dataset.labels
     boxes, images = class_counts(labels, len(dataset.classes))
     damaged = [
         Problem(dataset.names[row], "unreadable image", cause, True) for row, cause in damaged_images(dataset).items()
@@ -52,7 +55,7 @@ def overview(dataset: Dataset) -> dict[str, Any]:
         "images": len(dataset),
         "boxes": len(labels),
         "ignored_regions": len(dataset.labels) - len(labels),
-        "images_without_boxes": len(dataset) - len(np.unique(labels.image)),
+        "images_without_boxes": int((np.bincount(labels.image, minlength=len(dataset)) == 0).sum()),
         "splits": dict(Counter(split for split in dataset.column("split") if split)),
         "classes": {name: {"boxes": int(boxes[n]), "images": int(images[n])} for n, name in enumerate(dataset.classes)},
         "box_sizes": dict(zip(SIZE_BANDS, np.bincount(size_band(labels.xyxy), minlength=4).tolist(), strict=True)),

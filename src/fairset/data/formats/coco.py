@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fairset.data.box_styles import four_numbers
 from fairset.data.builder import Builder
@@ -26,6 +25,7 @@ from fairset.errors import InputError
 __all__ = ["label_files", "merge", "read", "rewrite", "write"]
 
 KNOWN = frozenset({"id", "image_id", "category_id", "bbox", "area", "iscrowd"})
+WHOLE = re.compile(r"0|[1-9][0-9]{0,18}")
 OPENING = re.compile(rb'[^\[{]*\{.*?"(categories|licenses|file_name|category_id)"', re.S)
 
 
@@ -51,41 +51,46 @@ def _read_images(builder: Builder, listing: Listing, file: str, images: list[Any
     """Row by image id."""
     named = {}
     for position, image in enumerate(images):
-        if isinstance(image, dict) and parts(str(image.get("file_name") or "")):
-            named[position] = image
+        if isinstance(image, dict) and parts(name := str(image.get("file_name") or "")):
+            named[position] = name
         else:
             builder.skip(file, "malformed label", f"image {position + 1} has no `file_name`")
-    listing.open(file, [str(image["file_name"]) for image in named.values()])
-    uses, rows = Counter(key(image.get("id")) for image in named.values()), {}
-    for position, image in named.items():
-        entry = listing.add(str(image["file_name"]), position, image.get("split"))
+    listing.open(file, list(named.values()))
+    start = len(builder.entries)
+    for position, name in named.items():
+        image = images[position]
+        entry = listing.add(name, position, image.get("split"))
         builder.declare_size(entry, image.get("width"), image.get("height"))
         entry.fields = None if IMAGE_KEYS.issuperset(image) else scalars(image, IMAGE_KEYS)
-        entry.id = id = key(image.get("id"))
-        rows[id] = len(builder.entries) - 1
-        if uses[id] > 1:
-            cause = f"{entry.image} shares the id {id}, so its labels are not known"
+        entry.id = key(image.get("id"))
+    entries = builder.entries[start:]
+    rows = {str(entry.id): row for row, entry in enumerate(entries, start)}
+    if len(rows) < len(entries):
+        uses = Counter(entry.id for entry in entries)
+        for entry in (entry for entry in entries if uses[entry.id] > 1):
+            cause = f"{entry.image} shares the id {entry.id}, so its labels are not known"
             builder.skip_image(entry, file, "repeated id", cause)
     return rows
 
 
-class _Ids(dict[Any, int]):
+class _Ids:
     """Numbers by id, however the id is spelt, and -1 for one that is not known."""
 
-    def __missing__(self, id: Any) -> int:
-        return self.setdefault(id, self.get(key(id), -1))
+    def __init__(self, numbers: dict[str, int]) -> None:
+        self._by_text = numbers
+        self._by_int = {int(id): number for id, number in numbers.items() if WHOLE.fullmatch(id)}
 
     def of(self, ids: list[Any]) -> np.ndarray:
-        with suppress(TypeError):  # A list in the place of an id.
-            return np.fromiter(map(self.__getitem__, ids), np.int64, len(ids))
-        return self.of(list(map(key, ids)))
+        with suppress(KeyError, TypeError):
+            return np.fromiter(map(self._by_int.__getitem__, ids), np.int64, len(ids))
+        return np.array([self._by_text.get(key(id), -1) for id in ids], np.int64)
 
 
 def _box_numbers(boxes: list[Any]) -> tuple[np.ndarray, dict[int, str]]:
     """Four numbers for each box, and by row why some have none."""
     with suppress(TypeError, ValueError, OverflowError):
         if set(map(type, boxes)) == {list} and set(map(len, boxes)) == {4}:
-            return np.fromiter(map(float, chain.from_iterable(boxes)), np.float64).reshape(-1, 4), {}
+            return np.fromiter(chain.from_iterable(boxes), np.float64, 4 * len(boxes)).reshape(-1, 4), {}
     numbers, faults = np.zeros((len(boxes), 4)), {}
     for row, box in enumerate(boxes):
         try:
@@ -95,11 +100,13 @@ def _box_numbers(boxes: list[Any]) -> tuple[np.ndarray, dict[int, str]]:
     return numbers, faults
 
 
-def _id_texts(ids: list[Any], start: int) -> pa.Array:
-    with suppress(pa.ArrowException, OverflowError):
+def _id_texts(ids: list[Any], start: int) -> tuple[pa.Array, np.ndarray]:
+    """As text, and as numbers that are equal where the ids are."""
+    with suppress(OverflowError):
         if set(map(type, ids)) == {int}:
-            return pa.array(ids, pa.int64()).cast(pa.string())
-    return pa.array([str(number if id is None else id) for number, id in enumerate(ids, start + 1)], pa.string())
+            return pa.array(numbers := np.array(ids, np.int64)).cast(pa.string()), numbers
+    texts = [str(number if id is None else id) for number, id in enumerate(ids, start + 1)]
+    return pa.array(texts, pa.string()), np.array(list(map(hash, texts)))
 
 
 class _Annotations:
@@ -107,7 +114,7 @@ class _Annotations:
 
     def __init__(self, builder: Builder, file: str, rows: dict[str, int], classes: dict[str, int]) -> None:
         self.builder, self.file, self.rows, self.classes = builder, file, _Ids(rows), _Ids(classes)
-        self.annotators, self.ids, self.start = Annotators(), list[pa.Array](), 0
+        self.annotators, self.ids, self.start = Annotators(), [np.zeros(0, np.int64)], 0
 
     def add(self, chunk: list[Any]) -> None:
         items = chunk if set(map(type, chunk)) == {dict} else [i if isinstance(i, dict) else {} for i in chunk]
@@ -117,23 +124,25 @@ class _Annotations:
             return list(map(dict.get, items, repeat(name)))
 
         def either(names: Iterable[str], test: Any) -> np.ndarray:
-            flags = [np.fromiter(map(test, column(name)), bool) for name in keys.intersection(names)]
+            columns = filter(any, map(column, keys.intersection(names)))
+            flags = [np.fromiter(map(test, values), bool) for values in columns]
             return np.any([np.zeros(len(items), bool), *flags], axis=0)
 
-        self.builder.extras |= {f"`{name}`" for name in keys - KNOWN if any(column(name))}
+        self.builder.extras |= {f"`{name}`" for name in keys - KNOWN if any(map(dict.get, items, repeat(name)))}
         image, label = self.rows.of(column("image_id")), self.classes.of(column("category_id"))
-        ids, (numbers, faults) = _id_texts(column("id"), self.start), _box_numbers(column("bbox"))
+        ids, id_numbers = _id_texts(column("id"), self.start)
+        numbers, faults = _box_numbers(column("bbox"))
         sound = (image >= 0) & (label >= 0)
         sound[list(faults)] = False
         for row in np.flatnonzero(~sound).tolist():
             self._skip(items[row], f"annotation {ids[row]}", int(image[row]), faults.get(row))
         if "attributes" in keys or keys & ANNOTATOR_KEYS:
             for owner, item in zip(image.tolist(), items, strict=True):
-                self.annotators.add(owner, item)
+                self.annotators.add(owner, item if owner >= 0 else {})
         flags = either(("iscrowd", "ignore"), is_set), either(("segmentation", "keypoints"), bool)
-        facts = (image, self.start + np.arange(len(items)), label, *flags)
-        self.builder.add_labels(ids.filter(sound), numbers[sound], *(fact[sound] for fact in facts))
-        self.ids.append(ids)
+        facts = np.column_stack([image, self.start + np.arange(len(items)), label, *flags])
+        self.builder.add_labels(ids if sound.all() else ids.filter(sound), numbers[sound], facts[sound])
+        self.ids.append(id_numbers)
         self.start += len(items)
 
     def _skip(self, item: dict[str, Any], where: str, image: int, fault: str | None) -> None:
@@ -144,10 +153,10 @@ class _Annotations:
         else:
             self.builder.skip_label(image, where, fault or f"no category has the id {item.get('category_id')}")
 
-    def finish(self, rows: Iterable[int]) -> None:
-        for row in rows:
+    def finish(self) -> None:
+        for row in self.annotators.images():
             self.annotators.credit(row, self.builder.entries[row])
-        if repeats := self.start - pc.count_distinct(pa.chunked_array(self.ids, pa.string())).as_py():
+        if repeats := (np.diff(np.sort(np.concatenate(self.ids))) == 0).sum():
             self.builder.note(self.file, "repeated id", f"{repeats} annotations have an earlier one's id; all are read")
 
 
@@ -167,6 +176,6 @@ def read(builder: Builder, files: list[str]) -> list[str]:
         annotations = _Annotations(builder, file, rows, classes)
         for chunk in chunks:
             annotations.add(chunk)
-        annotations.finish(rows.values())
+        annotations.finish()
     listing.note_unlisted()
     return listing.finish()

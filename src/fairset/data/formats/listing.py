@@ -84,11 +84,11 @@ class Listing:
 
     def add(self, name: str, position: int, split: object = None, folder: object = None) -> Entry:
         """Adds an image of the open file. `folder` is one that it may lie in, such as its video's."""
-        home, found, spelling = self._home, None, name
-        for spelling in (f"{folder}/{name}", name) if folder else (name,):
+        home, spellings = self._home, (f"{folder}/{name}", name) if folder else (name,)
+        for spelling in spellings:
             if found := home.finder.exact(spelling) or (self._search(spelling) if home.searched else None):
                 break
-        place = home.prefix + (found or "/".join(parts(f"{folder or ''}/{name}")))
+        place = home.prefix + (found or "/".join(parts(spellings[0])))
         own_split = split_named(split) or self._split or split_of(found or name)
         entry = Entry(name, found and home.finder.path(found), place, self._file, position, own_split)
         self.builder.add_image(entry)
