@@ -15,7 +15,6 @@ from fairset.data.collections import read_images, require_images
 from fairset.data.columns import only, to_numpy
 from fairset.data.formats import FORMATS
 from fairset.data.selection import write_selection
-from fairset.data.source import Source
 from fairset.duplicates import summary as results
 from fairset.duplicates.findings import POOL, Collection, Findings, conclude, leaking_scenes, new_split
 from fairset.duplicates.groups import components, first_of_each, links_between_equal, named_groups
@@ -43,8 +42,8 @@ MAX_CNN_IMAGES = 100_000
 def _read(settings: DedupSettings) -> Collection:
     main = read_images(settings.source())
     test_images = settings.test_images or settings.images
-    test = read_images(Source(settings.test, test_images, settings.encoding)) if settings.test else None
-    pool = read_images(Source(settings.replace_from, None, settings.encoding)) if settings.replace_from else None
+    test = read_images(settings.source_at(settings.test, test_images)) if settings.test else None
+    pool = read_images(settings.source_at(settings.replace_from)) if settings.replace_from else None
     collection = Collection(main, test, pool)
     export.refuse_inside(settings.out, *(dataset.source for dataset in collection.datasets))
     require_images(*collection.datasets)

@@ -11,6 +11,7 @@ from fairset.errors import InputError
 from fairset.jobs.settings.common import Settings
 
 MAX_BYTES = 1 << 20
+MAPPINGS = ("class_map", "field_map")
 UNSET = ("", "null", "~")
 
 
@@ -37,6 +38,9 @@ def _entries(file: Path) -> dict[str, Any]:
     for key, value in root.value:
         items = value.value if isinstance(value, yaml.SequenceNode) else [value]
         where = f"Line {key.start_mark.line + 1} of {file.name}"
+        if isinstance(value, yaml.MappingNode) and isinstance(key.value, str) and _key(key.value) in MAPPINGS:
+            value = yaml.ScalarNode(value.tag, yaml.serialize(value, allow_unicode=True))
+            items = [value]
         if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
             raise InputError(f"{where} needs a value or a list of values. Put quotes around text with {{ or :.")
         if _key(key.value) in entries:
