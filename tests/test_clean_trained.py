@@ -13,7 +13,6 @@ import fairset
 from fairset.demo import found_errors, write_road_scenes
 from fairset.labels.kinds import KINDS
 from fairset.labels.model import CleaningModel
-from fairset.models.encoder import Encoder
 
 OPTIONS = {"group_by": r"scene01([0-2])", "target": 1, "rounds": 2, "input_size": 288, "quiet": True}
 BROKEN, CROWDED, ORIGINAL = "images/scene0140.jpg", "images/scene0141.jpg", "images/scene0142.jpg"
@@ -104,12 +103,11 @@ def test_no_model_judges_what_it_trained_on_and_groups_share_a_fold(job):
 
 
 def test_the_stored_model_gives_the_runs_result_again(job):
-    model, dataset, encoder = CleaningModel.load(job.out / "model"), read(job.folder), Encoder()
+    model, dataset = CleaningModel.load(job.out / "model"), read(job.folder)
     fold = {image["image"]: image["fold"] for image in rows(job.out / "model", "images")}
     for row, name in enumerate(dataset.names[:4]):
-        image = Image.open(job.folder / name)
-        features = encoder.encode(image, image.size, model.input_pixels)
-        issues = model.judge(features, image.size, dataset.labels[dataset.labels.image == row].bare(), fold[name])
+        labels = dataset.labels[dataset.labels.image == row]
+        issues, _ = model.judge_image((job.folder / name).read_bytes(), labels, labels[:0], fold[name])
         worst = max((issue for issue in job.issues if issue["image"] == name), key=lambda issue: issue["probability"])
         assert issues.probability.max() == pytest.approx(worst["probability"], abs=0.03)
         assert KINDS[issues.kind[np.argmax(issues.probability)]] == worst["kind"]

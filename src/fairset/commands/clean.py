@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+import typer
+
 from fairset import api
-from fairset.commands.app import command
+from fairset.commands.app import MISSED_BAR, command
 from fairset.commands.terminal import counts, interval, say, show_paths, show_problems, table
 from fairset.data.storage import location
 from fairset.jobs.settings.clean import CleanSettings
@@ -40,6 +42,14 @@ def show_clean(summary: dict[str, Any], run: Path) -> None:
 
 
 @command(CleanSettings)
-def clean(**options: Any) -> None:
+def clean(*, context: typer.Context, **options: Any) -> None:
     """Find and repair errors in detection labels."""
-    show_clean(api.clean(**options), location(options["out"]))
+    # Defaults are left out, so that a profile's settings can take their place.
+    sources = {name: context.get_parameter_source(name) for name in options}
+    typed = {name: options[name] for name, source in sources.items() if source and source.name != "DEFAULT"}
+    summary = api.clean(**typed)
+    show_clean(summary, location(options["out"]))
+    for breach in summary["limits_passed"]:
+        say(f"Refused: {breach}", "bold red")
+    if summary["limits_passed"]:
+        raise typer.Exit(MISSED_BAR)

@@ -1,7 +1,8 @@
 """`fairset clean`: finds and repairs label errors, round by round."""
 
+import hashlib
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,42 +14,29 @@ from fairset.data.columns import pack, to_arrow, unpack
 from fairset.data.formats import read_dataset
 from fairset.data.opinions import Predictions
 from fairset.data.predictions import read_predictions
-from fairset.data.schema import Dataset, Labels, Problem
+from fairset.data.schema import Dataset, Problem
 from fairset.duplicates.groups import components, links_between_equal, named_groups, split_groups
 from fairset.errors import InputError
 from fairset.jobs import stages
-from fairset.jobs.cluster import connected
+from fairset.jobs.ensemble import Ensemble, resolve_detectors, signature, weight_files
 from fairset.jobs.progress import Reporter
-from fairset.jobs.run_folder import RunFolder, fingerprint, open_run
+from fairset.jobs.run_folder import RunFolder, fingerprint, finished_run, open_run
+from fairset.jobs.session import on_cluster
 from fairset.jobs.settings.clean import CleanSettings
-from fairset.jobs.voters import FoldHeads, GivenPredictions, Lesson, Voters
-from fairset.labels import policy, setup, tables, verdict
+from fairset.jobs.voters import GivenPredictions, Lesson, Voters
+from fairset.labels import limits, policy, setup, tables, verdict
 from fairset.labels.cases import Cases
 from fairset.labels.model import CleaningModel
 from fairset.labels.planting import plant
 from fairset.labels.rounds import Round, Rules, lessons, play_round, reason_to_stop
+from fairset.labels.subject import Subject
 from fairset.labels.summary import summarise
+from fairset.review.corrections import Rulings, label_table
+from fairset.review.labels import load_corrections
 from fairset.web.clean_report import write_clean_report
 
 B = TypeVar("B", bound=Boxes)
 PLANTED_PER_KIND = 2500
-
-
-@dataclass(frozen=True)
-class Subject:
-    """The part of a data set that is judged."""
-
-    dataset: Dataset
-    judged: np.ndarray
-    labels: Labels
-    label_ids: pa.Array
-    ignored: Labels
-
-    @classmethod
-    def of(cls, dataset: Dataset, judged: np.ndarray) -> "Subject":
-        every = dataset.visible_labels()
-        own = judged[every.image] & ~every.ignore
-        return cls(dataset, judged, every[own], dataset.label_ids.filter(own), every[every.ignore])
 
 
 def _judgeable(dataset: Dataset, needs_pixels: bool) -> tuple[np.ndarray, list[Problem]]:
@@ -74,9 +62,9 @@ def _rounds(
     dataset, labels, rows = subject.dataset, subject.labels, np.flatnonzero(subject.judged)
     sound = setup.learnable(subject.judged, doubtful := dataset.column("doubtful"))
     setup.require_separate(fold, np.isin(np.arange(len(dataset)), labels.image))
-    rules = Rules(
-        settings.policy, settings.max_drop, subject.judged, sound & ~doubtful & ~_protected(dataset, settings)
-    )
+    editable = sound & ~doubtful & ~_protected(dataset, settings)
+    editable[subject.rulings.kept] &= settings.policy != "drop"
+    rules = Rules(settings.policy, settings.max_drop, subject.judged, editable)
     common = setup.common_classes(labels, len(dataset.classes))
     rng = np.random.default_rng(settings.seed)
     planted = plant(labels, common[labels.label] & sound[labels.image], dataset.sizes, PLANTED_PER_KIND, rng)
@@ -96,11 +84,9 @@ def _rounds(
     rounds: list[Round] = []
     while True:
         last, number = rounds[-1] if rounds else None, len(rounds) + 1
-        voters.learn(
-            Lesson(number, *lessons(labels, subject.ignored, last), sound & ~last.dropped if last else sound, fold)
-        )
-        with reporter.stage(f"Round {number}: judging labels", len(images)) as advance:
-            scored = stages.collect(voters.cases(images), advance)
+        voters.learn(Lesson(number, *lessons(subject, last), sound & ~last.dropped if last else sound, fold))
+        with reporter.stage(f"Round {number}: judging labels", len(images) * max(1, len(voters.detectors))) as advance:
+            scored = voters.cases(images, advance)
             on_labels = gathered(Cases, scored["on_labels"])
             on_objects = verdict.outside(gathered(Cases, scored["on_objects"]), subject.ignored)
             found = verdict.found_share(on_labels, len(dataset.classes))
@@ -111,7 +97,9 @@ def _rounds(
                 )
                 raise InputError(f"The detectors find too few of the labelled objects to judge any class. {remedy}")
             judges = verdict.Judges.fit(on_labels, on_objects, classes, fold, settings.seed)
-            rounds.append(play_round(judges, judges.issues(on_labels, on_objects, fold), labels, rules, last))
+            rounds.append(
+                play_round(judges, subject.still_open(judges.issues(on_labels, on_objects, fold)), labels, rules, last)
+            )
         if reason := reason_to_stop(rounds, settings.target, settings.rounds if voters.learns else 1):
             return rounds, reason, found, gathered(Predictions, scored["predictions"])
 
@@ -125,13 +113,27 @@ def _write_results(
     run.write_table("issues", issues[-1])
     run.write_table("images", images)
     run.write_table("rounds", tables.round_table(issues))
-    run.write_lines("changes.jsonl", tables.change_log(issues[-1], images))
-    edits = policy.edits(result.issues[result.applied], subject.labels)
-    cleaned = export.edited_copy(dataset, edits, np.flatnonzero(result.dropped).tolist())
+    run.write_table("labels", label_table(dataset))
+    run.write_lines("changes.jsonl", tables.change_log(issues[-1], images) + subject.ruled_changes())
+    edits = policy.edits(result.issues[result.applied], subject.labels) + subject.rulings.edits
+    cleaned = export.edited_copy(dataset, edits, np.flatnonzero(result.dropped).tolist() + subject.rulings.dropped)
     export.write_files(run.path / "cleaned", *cleaned, link=settings.link_images)
     with storage.new_folder(run.path / "model") as folder:
         voters.save(folder)
-        CleaningModel(folder, dataset.classes, result.judges, voters.names, settings.folds, voters.input_pixels).save()
+        CleaningModel(
+            folder,
+            dataset.classes,
+            result.judges,
+            voters.names,
+            list(voters.detectors),
+            settings.folds,
+            voters.input_pixels,
+        ).save()
+
+
+def _with_limits(summary: dict[str, Any], settings: CleanSettings) -> dict[str, Any]:
+    """Limits are not stored, so a finished run can be held against others."""
+    return summary | {"limits_passed": limits.passed(settings.fail_on, summary)}
 
 
 def clean(settings: CleanSettings) -> dict[str, Any]:
@@ -140,27 +142,37 @@ def clean(settings: CleanSettings) -> dict[str, Any]:
     dataset = read_dataset(settings.source())
     export.refuse_inside(settings.out, dataset.source)
     judged, problems = _judgeable(dataset, needs_pixels=not settings.predictions)
-    subject = Subject.of(dataset, judged)
+    corrections = load_corrections(finished_run(settings.decisions).path) if settings.decisions else None
+    rulings = Rulings() if corrections is None else Rulings.on(dataset, corrections)
+    problems += [Problem(row["image"], "decision not applied", row["cause"], True) for row in rulings.not_applied]
+    judged = judged & ~np.isin(np.arange(len(dataset)), rulings.dropped)
+    subject = Subject.of(dataset, judged, rulings)
     setup.require_enough(subject.labels, len(dataset.classes))
     named = links_between_equal(named_groups(dataset.names, settings.group_by))
     given = [read_predictions(dataset, file, voter) for voter, file in enumerate(settings.predictions)]
-    with open_run("clean", settings, fingerprint([dataset], settings.predictions)) as run:
+    detectors = [] if given else resolve_detectors(settings.profile, dataset.classes, settings.thorough)
+    inputs = fingerprint([dataset], [*settings.predictions, *weight_files(detectors)]) + signature(detectors)
+    if corrections is not None:  # People may decide more while the folder stays the same.
+        inputs += hashlib.sha256(str(corrections.to_pylist()).encode()).hexdigest()[:16]
+    with open_run("clean", settings, inputs) as run:
         if run.summary:
-            return run.summary
-        with connected(settings.address):
+            return _with_limits(run.summary, settings)
+        with on_cluster(settings, reporter):
             voters = (
-                GivenPredictions(dataset, settings.predictions, given)
+                GivenPredictions(dataset, settings.predictions, given, run.work)
                 if given
-                else FoldHeads(dataset, subject.labels, settings, run.work, reporter)
+                else Ensemble(dataset, subject.labels, detectors, settings, run.work, reporter)
             )
             judged, alike = voters.survey(judged)
-            subject = Subject.of(dataset, judged)
+            subject = Subject.of(dataset, judged, rulings)
             setup.require_enough(subject.labels, len(dataset.classes))
             group, labels = components(len(dataset), named, alike), subject.labels
             shares, rng = np.full(settings.folds, 1 / settings.folds), np.random.default_rng(settings.seed)
-            fold = split_groups(group, labels.image, labels.label, shares, rng)
+            fold = voters.folds(group, split_groups(group, labels.image, labels.label, shares, rng))
             rounds, reason, found, predictions = _rounds(subject, voters, fold, settings, reporter)
             _write_results(run, subject, voters, rounds, settings)
+            if corrections is not None:
+                run.write_table("corrections", corrections)
             run.write_table("predictions", tables.prediction_table(dataset, predictions))
             flagged = rounds[-1].issues[policy.flagged(rounds[-1].issues)]
             summary = run.header | {
@@ -169,7 +181,10 @@ def clean(settings: CleanSettings) -> dict[str, Any]:
                 "stopped_because": reason,
                 **summarise(dataset, labels, judged, rounds, found),
                 "flagged_in_protected_splits": int(_protected(dataset, settings)[flagged.image].sum()),
+                "findings": [],
+                "changes_by_review": len(rulings.edits) + len(rulings.dropped),
                 "voters": voters.names,
+                "reused_earlier_heads": voters.reused,
                 "input_size": voters.input_pixels and round(voters.input_pixels**0.5),
                 "groups": len(np.unique(group[judged])),
                 "problems": [asdict(problem) for problem in dataset.problems + problems + voters.problems],
@@ -177,4 +192,4 @@ def clean(settings: CleanSettings) -> dict[str, Any]:
             }
             stages.in_worker(write_clean_report, run.path, summary)
         run.finish(summary)
-        return summary
+        return _with_limits(summary, settings)

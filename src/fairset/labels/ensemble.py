@@ -6,6 +6,7 @@ import numpy as np
 
 from fairset.data.boxes import Boxes, best_by, iou, max_by, same_image_pairs
 from fairset.data.opinions import Detections, Predictions
+from fairset.models.profiles import DetectorProfile, PretrainedProfile
 
 SAME_OBJECT_IOU = 0.5
 MIN_SCORE = 0.04
@@ -37,7 +38,7 @@ def _leaders(found: Detections) -> np.ndarray:
     return np.where(leads, np.arange(len(found)), best_by(i, overlap * leads[j], j, len(found)))
 
 
-def merge(found: Detections, box_weights: np.ndarray, classes: int) -> Objects:
+def merge(found: Detections, box_weights: np.ndarray, classes: int, knows: np.ndarray | None = None) -> Objects:
     """Objects sorted by image. `box_weights` says, for each voter, how much its edges count."""
     voters = len(box_weights)
     found = found[np.lexsort((-found.score, found.image))]
@@ -45,6 +46,8 @@ def merge(found: Detections, box_weights: np.ndarray, classes: int) -> Objects:
     count = len(leaders)
     cell = (member_of * voters + found.voter) * classes + found.label
     ballots = max_by(cell, found.score, count * voters * classes).reshape(count, voters, classes)
+    if knows is not None:  # A voter that does not know a class goes along with those that do.
+        ballots = np.where(knows, ballots, ballots.sum(1, keepdims=True) / knows.sum(0).clip(1)).astype(np.float32)
     label = ballots.sum(1).argmax(1)
     weight = found.score.astype(np.float64) ** 2 + 1e-9
     pull = weight * box_weights[found.voter]
@@ -53,3 +56,34 @@ def merge(found: Detections, box_weights: np.ndarray, classes: int) -> Objects:
     votes = ballots[np.arange(count), :, label]
     objects = Objects(found.image[leaders], xyxy.astype(np.float32), label, ballots.mean(1), votes, agreement)
     return objects[objects.score >= MIN_SCORE]
+
+
+def first_voters(detectors: list[DetectorProfile]) -> list[int]:
+    """For each detector, the number of its first voter."""
+    return np.cumsum([0, *(len(detector.voters) for detector in detectors)])[:-1].tolist()
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The voters of an ensemble."""
+
+    box_weights: np.ndarray
+    knows: np.ndarray  # Voters × classes.
+    pretrained: np.ndarray  # Which voters never saw this data set's labels.
+
+    @classmethod
+    def of(cls, detectors: list[DetectorProfile], classes: list[str]) -> "Panel":
+        owners = [detector for detector in detectors for _ in detector.voters]
+        known = [owner.classes if isinstance(owner, PretrainedProfile) else classes for owner in owners]
+        return cls(
+            np.concatenate([detector.box_weights for detector in detectors]),
+            np.array([[name in names for name in classes] for names in known]),
+            np.array([isinstance(owner, PretrainedProfile) for owner in owners]),
+        )
+
+    @classmethod
+    def of_equals(cls, voters: int, classes: int) -> "Panel":
+        return cls(np.ones(voters), np.ones((voters, classes), bool), np.zeros(voters, bool))
+
+    def merge(self, found: Detections) -> Objects:
+        return merge(found, self.box_weights, self.knows.shape[1], None if self.knows.all() else self.knows)

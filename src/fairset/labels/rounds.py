@@ -10,6 +10,7 @@ from fairset.data.schema import Labels
 from fairset.labels import policy
 from fairset.labels.estimates import Estimates, estimate
 from fairset.labels.kinds import MISSING, SPURIOUS
+from fairset.labels.subject import Subject
 from fairset.labels.verdict import Issues, Judges, frame_scores
 
 # A round that removes fewer errors than this share of the labels, beyond the round before it, gained nothing.
@@ -69,16 +70,15 @@ def reason_to_stop(rounds: list[Round], target: float, limit: int) -> str | None
     return "round limit" if len(rounds) >= limit else None
 
 
-def lessons(labels: Labels, ignored: Boxes, last: Round | None) -> tuple[Boxes, Boxes]:
+def lessons(subject: Subject, last: Round | None) -> tuple[Boxes, Boxes]:
     """The labels to train on and the regions to ignore: repairs are taken in, and other suspects teach nothing."""
-    if last is None:
-        return labels, ignored
-    suspect = policy.flagged(last.issues)
-    issues, applied = last.issues[suspect], last.applied[suspect]
-    trusted = np.ones(len(labels), bool)
-    trusted[policy.label_rows(issues, labels)[issues.kind != MISSING]] = False
-    fixes = replace(issues, xyxy=issues.fix_xyxy, label=issues.fix_label)
-    return (
-        Boxes.concat([labels[trusted], fixes[applied & (issues.kind != SPURIOUS)]]),
-        Boxes.concat([ignored, issues[~applied], fixes[~applied]]),
-    )
+    labels, ignored = subject.ruled_labels(), subject.ignored.bare()
+    trusted, added = ~labels.ignore, [subject.added_labels()]
+    if last is not None:
+        suspect = policy.flagged(last.issues)
+        issues, applied = last.issues[suspect], last.applied[suspect]
+        trusted[policy.label_rows(issues, labels)[issues.kind != MISSING]] = False
+        fixes = replace(issues, xyxy=issues.fix_xyxy, label=issues.fix_label)
+        added.append(fixes[applied & (issues.kind != SPURIOUS)])
+        ignored = Boxes.concat([ignored, issues[~applied], fixes[~applied]])
+    return Boxes.concat([labels[trusted], *added]), ignored

@@ -9,13 +9,14 @@ from fairset.data.boxes import Boxes
 from fairset.data.columns import pack, to_numpy, unpack
 from fairset.data.opinions import Detections, Looks
 from fairset.labels.cases import gather_cases
-from fairset.labels.ensemble import merge
+from fairset.labels.ensemble import Panel
 from fairset.labels.planting import Planted
 
 
-def score_batch(batch: pa.Table, box_weights: np.ndarray, classes: int) -> pa.Table:
+def score_batch(batch: pa.Table, panel: Panel) -> pa.Table:
     labels, planted = unpack(Boxes, batch["labels"]), unpack(Planted, batch["planted"])
-    objects, looks = merge(unpack(Detections, batch["detections"]), box_weights, classes), None
+    found = [unpack(Detections, batch[name]) for name in batch.column_names if name.startswith("detections")]
+    objects, looks = panel.merge(Detections.concat(found)), None
     if "looks" in batch.column_names:
         # They are stored image by image, and needed as all labels and then all planted boxes.
         stored_order = np.argsort(np.concatenate([labels.image, planted.image]), kind="stable")

@@ -30,10 +30,14 @@ class FeatureCache:
     def encoder(self) -> Encoder:
         return shared_encoder()
 
+    def file_for(self, name: str) -> Path:
+        """Where to keep something that was made with this encoder and input size."""
+        key = hashlib.sha256(f"{name} {ENCODER} {self.pixels} {precision()}".encode()).hexdigest()[:32]
+        return self.folder / f"{key}.safetensors"
+
     def features(self, path: str, digest: str, position: int | None = None, evict: bool = False) -> Features:
         """Features from the cache, or else from the encoder. Only with `evict` do they push older ones out."""
-        key = hashlib.sha256(f"{digest} {ENCODER} {self.pixels} {precision()}".encode()).hexdigest()[:32]
-        file = self.folder / f"{key}.safetensors"
+        file = self.file_for(digest)
         with suppress(OSError, SafetensorError):
             if not storage.is_remote(file):  # An object store keeps no time of last use, so there the oldest go first.
                 os.utime(file)

@@ -1,5 +1,8 @@
 """A pretrained transformers detector that the user names."""
 
+import functools
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import transformers
@@ -7,8 +10,13 @@ from PIL import Image
 
 from fairset.data.opinions import Predictions
 from fairset.errors import InputError
-from fairset.models.device import device
+from fairset.models.detectors import Opinion, Photo, as_detections, batches_of_one_shape, scaled
+from fairset.models.device import autocast, device
+from fairset.models.layers import keep_outputs_exact
 from fairset.models.pretrained import weights_folder
+from fairset.models.profiles import PretrainedProfile
+
+MIN_SCORE = 0.1
 
 
 def class_names(name: str) -> list[str]:
@@ -25,10 +33,46 @@ class ForeignDetector:
             self.network = transformers.AutoModelForObjectDetection.from_pretrained(folder).eval().to(device())
         except (OSError, ValueError) as error:
             raise InputError(f"{name} is not an object detector that transformers can load.") from error
+        self.network.to(memory_format=torch.channels_last)
+        keep_outputs_exact(self.network)
+
+    def detect(self, image: Image.Image) -> Predictions:
+        """At the detector's own input size."""
+        return self.detect_batch([image], [image.size[::-1]])[0]
 
     @torch.inference_mode()
-    def detect(self, image: Image.Image) -> Predictions:
-        output = self.network(**self.prepare(image, return_tensors="pt").to(device()))
-        (found,) = self.prepare.post_process_object_detection(output, 0.1, [image.size[::-1]])
-        xyxy, label, score = (found[name].cpu().numpy() for name in ("boxes", "labels", "scores"))
-        return Predictions(np.zeros(len(label), np.int64), xyxy, label, score)
+    def detect_batch(self, images: list, sizes: list[tuple[int, ...]], **preparation: bool) -> list[Predictions]:
+        """`sizes` are the heights and widths that the boxes should refer to."""
+        with autocast():
+            output = self.network(**self.prepare(images, return_tensors="pt", **preparation).to(device()))
+        predictions = []
+        for found in self.prepare.post_process_object_detection(output, MIN_SCORE, sizes):
+            xyxy, score = (found[name].float().cpu().numpy() for name in ("boxes", "scores"))
+            predictions.append(Predictions(np.zeros(len(score), np.int64), xyxy, found["labels"].cpu().numpy(), score))
+        return predictions
+
+
+shared_detector = functools.cache(ForeignDetector)
+
+
+class PretrainedVoter:
+    """Gives a pretrained detector's finds in the data set's classes."""
+
+    def __init__(self, profile: PretrainedProfile, classes: list[str]) -> None:
+        self.detector, self.pixels = shared_detector(profile.model), profile.input_size**2
+        theirs = class_names(profile.model)
+        self.matches = np.array([[name in profile.classes.get(ours, ()) for ours in classes] for name in theirs])
+        self.batch = 8 if device().type == "cuda" else 1  # A CPU gains nothing from more.
+        # Detectors with a fixed input, such as RT-DETR, are scaled to it by their own processor.
+        self.fixed_input = self.detector.prepare.size.get("height") is not None
+
+    def examine(self, photos: Sequence[Photo]) -> list[Opinion]:
+        images, scales = zip(*(scaled(photo.content(), self.pixels) for photo in photos), strict=True)
+        opinions: dict[int, Opinion] = {}
+        for rows in batches_of_one_shape(images, self.batch):
+            batch, sizes = [images[row] for row in rows], [tuple(images[row].shape[1:]) for row in rows]
+            predictions = self.detector.detect_batch(batch, sizes, do_resize=self.fixed_input)
+            for row, found in zip(rows, predictions, strict=True):
+                box, label = self.matches[found.label].nonzero()
+                opinions[row] = as_detections(found.xyxy[box] / scales[row], label, found.score[box]), None
+        return [opinions[row] for row in range(len(photos))]

@@ -1,6 +1,7 @@
 """Building blocks of the heads."""
 
 import math
+import re
 
 import torch
 import torch.nn.functional as F
@@ -38,3 +39,11 @@ def paired_iou(a: Tensor, b: Tensor) -> Tensor:
 def drop_channels(x: Tensor, share: float, training: bool) -> Tensor:
     """Hides whole channels of a channels-last map: frozen features allow no other augmentation."""
     return x * F.dropout(x.new_ones(len(x), 1, 1, x.shape[3]), share) if training else x
+
+
+def keep_outputs_exact(network: nn.Module) -> None:
+    """Makes a detector decode its boxes and scores in fp32 under autocast. In bf16, edges would be pixels off."""
+    last_layers = re.compile(r"bbox|cls_score|ctrness|objectness|anchor_deltas|class_")
+    for name, layer in network.named_modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d) and last_layers.search(name) and "subnet" not in name:
+            layer.register_forward_hook(lambda _layer, _inputs, output: output.float())

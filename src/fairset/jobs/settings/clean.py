@@ -1,18 +1,37 @@
 """The settings of `fairset clean`."""
 
-from typing import Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from fairset.errors import InputError
 from fairset.jobs.settings.common import LinkImages, Location
 from fairset.jobs.settings.job import DetectorSettings
+from fairset.labels import limits
+
+Limit = Annotated[str, AfterValidator(limits.checked)]
 
 
 class CleanSettings(DetectorSettings):
+    incidental: ClassVar = DetectorSettings.incidental | {"fail_on"}
+
     link_images: LinkImages = False
     predictions: list[Location] = Field(
         [],
         description="Out-of-sample predictions to judge with: COCO results or a YOLO folder. Repeatable.",
+    )
+    profile: list[str] = Field(
+        [],
+        description="Detectors to judge with: heads (the default), detr, faster-rcnn, retinanet, fcos, paper, "
+        "or a YAML file. Repeatable.",
+    )
+    thorough: bool = Field(False, description="Let the pretrained DETR vote too, on the classes that it knows.")
+    retrain: bool = Field(False, description="Train anew, even if few labels changed since an earlier run.")
+    fail_on: list[Limit] = Field(
+        [], description="End with status 3 if the labels as given pass a limit, such as 'accuracy<0.95'. Repeatable."
+    )
+    decisions: Location | None = Field(
+        None, description="A reviewed clean run. What people decided there outranks the models."
     )
     policy: Literal["fix", "drop"] = Field("fix", description="Apply near-certain repairs, or delete flagged frames.")
     target: float = Field(0.95, gt=0, le=1, description="The semantic accuracy at which no further round runs.")
@@ -22,3 +41,18 @@ class CleanSettings(DetectorSettings):
     )
     edit_eval_splits: bool = Field(False, description="Repair or delete in the validation and test splits too.")
     folds: int = Field(3, ge=2, le=10, description="Parts to cross-validate over.")
+
+    @classmethod
+    def checked(cls, **values: Any) -> Self:
+        """A profile's own settings count where the user gave none."""
+        from fairset.models.profiles import read_profile
+
+        if isinstance(names := values.get("profile"), list | tuple):
+            values["profile"] = list(map(str, names))
+        settings = super().checked(**values)
+        if settings.predictions and (settings.profile or settings.thorough):
+            raise InputError("--predictions judges with your detectors alone. Leave out --profile and --thorough.")
+        presets: dict[str, Any] = {
+            key: value for name in settings.profile for key, value in read_profile(name).settings.items()
+        }
+        return super().checked(**presets | values)
