@@ -56,6 +56,11 @@ def throwaway_python(folder: Path, *packages: str, shared: Path | None = None) -
     return folder / "bin/python"
 
 
+def ratio(reached: float, target: float = 2) -> dict[str, float]:
+    """How many times as fast as its peer or baseline. `everything.py` ranks the figures that have these two keys."""
+    return {"speedup": round(reached, 2), "target": round(target, 2)}
+
+
 def report(name: str, figures: dict, stream: TextIO = sys.stdout) -> None:
     print(json.dumps({"benchmark": name} | figures), file=stream, flush=True)
 

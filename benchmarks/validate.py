@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 from dedup import quarters
-from measure import FAIRSET, options, report, report_machine, timed, tool
+from measure import FAIRSET, options, ratio, report, report_machine, timed, tool
 from PIL import Image, ImageFilter
 
 SYNTHETIC, ORIGINALS, TIMED_PAIRS = 5500, 432, 96
@@ -101,9 +101,7 @@ def speed(data: Path, out: Path) -> None:
     for _ in range(TIMED_PAIRS // 8):
         multiscale_structural_similarity_index_measure(batch[1:], batch[:-1], data_range=1.0, reduction="none")
     all_pairs = (time.monotonic() - started) / TIMED_PAIRS * SYNTHETIC * ORIGINALS
-    report(
-        "gate", cost | {"all_pairs_hours": round(all_pairs / 3600, 1), "speedup": round(all_pairs / cost["seconds"])}
-    )
+    report("gate", cost | {"all_pairs_hours": round(all_pairs / 3600, 1)} | ratio(all_pairs / cost["seconds"], 300))
 
 
 def main() -> None:

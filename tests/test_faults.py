@@ -22,7 +22,7 @@ def tiles(tmp_path_factory):
 @pytest.fixture(scope="module")
 def killed(tiles, tmp_path_factory):
     run = tmp_path_factory.mktemp("killed")
-    with psutil.Popen([sys.executable, "-m", "fairset", "dedup", tiles, "--out", run, "--quiet"]) as driver:
+    with psutil.Popen([sys.executable, "-m", "fairset", "dedup", tiles, "--out", run, "--address=local"]) as driver:
         wait_until(lambda: len(list(run.glob("work/thumbnails/*.arrow"))) >= 3)
         started = driver.children(recursive=True)
         driver.kill()
@@ -32,7 +32,7 @@ def killed(tiles, tmp_path_factory):
 @pytest.fixture(scope="module")
 def undisturbed(tiles, killed, tmp_path_factory):
     with connected():
-        fairset.dedup(tiles, out=(run := tmp_path_factory.mktemp("calm")), quiet=True)
+        fairset.dedup(tiles, out=(run := tmp_path_factory.mktemp("calm")), cache_gb=0, quiet=True)
         yield rows(run, "images"), rows(run, "pairs")
 
 
@@ -47,7 +47,7 @@ def test_the_killed_run_resumes_without_redoing_a_shard(tiles, killed, undisturb
     run = killed[0]
     done = {file: file.stat().st_ino for file in run.glob("work/thumbnails/*.arrow")}
     monkeypatch.setattr(storage, "remove", lambda path: None)  # To see the work folder afterwards.
-    fairset.dedup(tiles, out=run, quiet=True)
+    fairset.dedup(tiles, out=run, cache_gb=0, quiet=True)
     assert (rows(run, "images"), rows(run, "pairs")) == undisturbed
     assert 3 <= len(done) < len(list(run.glob("work/thumbnails/*.arrow")))
     assert {file: file.stat().st_ino for file in done} == done

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from fairset.data import storage
 from fairset.data.collections import image_bytes
 from fairset.data.columns import to_arrow
 from fairset.data.images import UnreadableImage
-from fairset.duplicates import thumbnails
+from fairset.duplicates.memory import Memory, Recalled
 from fairset.duplicates.store import Glimpse, Store
 
 BLANK = Glimpse("", (0, 0), np.zeros((8, 8, 3), np.uint8))
@@ -23,8 +24,8 @@ BLANK = Glimpse("", (0, 0), np.zeros((8, 8, 3), np.uint8))
 class EmbedImages:
     """Reads each image, or its `box`, once and stores its thumbnail. A stored shard is not read again."""
 
-    def __init__(self, store: Store, encoder: str) -> None:
-        self.store, self.encoder = store, encoder
+    def __init__(self, store: Store, encoder: str, memory: Memory | None = None) -> None:
+        self.store, self.encoder, self.memory = store, encoder, memory
         cv2.setNumThreads(1)  # Other workers have the other cores.
 
     @cached_property
@@ -36,26 +37,34 @@ class EmbedImages:
     def more_columns(self, batch: pa.Table, glimpses: list[Glimpse]) -> dict[str, pa.Array]:
         return {}
 
+    def _look(self, image: dict[str, Any]) -> Glimpse | Recalled:
+        content = image_bytes(image["path"], image["position"])
+        if "box" in image:
+            return Glimpse.of_region(content, image["box"])
+        return (self.memory and self.memory.recall(content)) or Glimpse.of(content)
+
     def _read(self, batch: pa.Table) -> pa.Table:
-        glimpses, errors = [], list[str | None]()
+        seen, errors = [], list[str | None]()
         for image in batch.to_pylist():
             try:
-                content = image_bytes(image["path"], image["position"])
-                glimpses.append(Glimpse.of_region(content, image["box"]) if "box" in image else Glimpse.of(content))
+                seen.append(self._look(image))
                 errors.append(None)
             except UnreadableImage as error:
-                glimpses.append(BLANK)
+                seen.append(BLANK)
                 errors.append(str(error))
+        new = [image for image in seen if isinstance(image, Glimpse)]
+        embedded = iter(self.embed([glimpse.pixels for glimpse in new]) if new else ())
+        vectors = [image.vector if isinstance(image, Recalled) else next(embedded) for image in seen]
         shard = pa.table({
             "row": batch["row"],
             "error": pa.array(errors, pa.string()),
-            "digest": [glimpse.digest for glimpse in glimpses],
-            "width": [glimpse.size[0] for glimpse in glimpses],
-            "height": [glimpse.size[1] for glimpse in glimpses],
-            "vector": to_arrow(self.embed([glimpse.pixels for glimpse in glimpses]).astype(np.float16)),
-            **self.more_columns(batch, glimpses),
+            "digest": [image.digest for image in seen],
+            "width": [image.size[0] for image in seen],
+            "height": [image.size[1] for image in seen],
+            "vector": to_arrow(np.array(vectors, np.float16)),
+            **self.more_columns(batch, new),
         })  # fmt: skip
-        self.store.write(batch, shard, [thumbnails.to_bytes(glimpse.pixels) for glimpse in glimpses])
+        self.store.write(batch, shard, [image.thumbnail for image in seen])
         return shard
 
     def __call__(self, batch: pa.Table) -> pa.Table:

@@ -15,10 +15,14 @@ from fairset.data import storage
 from fairset.data.images import decode, probe
 from fairset.duplicates import thumbnails
 from fairset.duplicates.alignment import Picture
-from fairset.duplicates.verification import compare
+from fairset.duplicates.verification import on_pixels
 
 PICTURES_KEPT = 128
 REGION_SIDE = 32
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -29,15 +33,19 @@ class Glimpse:
     size: tuple[int, int]
     pixels: np.ndarray
 
+    @property
+    def thumbnail(self) -> bytes:
+        return thumbnails.to_bytes(self.pixels)
+
     @classmethod
     def of(cls, content: bytes) -> "Glimpse":
         pixels = thumbnails.thumbnail(decode(content, thumbnails.PIXELS))
-        return cls(hashlib.sha256(content).hexdigest(), probe(content)[:2], pixels)
+        return cls(digest(content), probe(content)[:2], pixels)
 
     @classmethod
     def of_region(cls, content: bytes, box: list[float]) -> "Glimpse":
         crop = _decoded(content).crop(box).resize((REGION_SIDE,) * 2, Image.Resampling.BICUBIC)  # type: ignore[arg-type]
-        return cls(hashlib.sha256(crop.tobytes()).hexdigest(), crop.size, np.asarray(crop))
+        return cls(digest(crop.tobytes()), crop.size, np.asarray(crop))
 
 
 _decoded = functools.lru_cache(1)(decode)  # An image's regions come one after another.
@@ -88,7 +96,10 @@ class Reader:
         file, places = self._header(int(self._starts[self._starts.searchsorted(row, "right") - 1]))
         at, offset = places[0].searchsorted(row), 8 + places.nbytes
         _, width, height, end = places[:, at].tolist()
-        return storage.read_range(file, offset + (int(places[3, at - 1]) if at else 0), offset + end), (width, height)
+        start = int(places[3, at - 1]) if at else 0
+        if len(content := storage.read_range(file, offset + start, offset + end)) < end - start:
+            raise OSError(f"{file} was cut short")
+        return content, (width, height)
 
     def picture(self, row: int) -> Picture:
         if (picture := self._pictures.pop(row, None)) is None:
@@ -103,13 +114,13 @@ class Reader:
         return (thumbnails.from_bytes(self.entry(row)[0]) for row in rows)
 
 
-def verify(store: Store, images: np.ndarray, matches: np.ndarray, likeness: np.ndarray) -> np.ndarray:
-    """The similarity of each pair, on aligned pixels. A resumed run finds it stored."""
-    key = hashlib.sha256(images.tobytes() + matches.tobytes() + likeness.round(3).tobytes()).hexdigest()[:24]
-    if (known := storage.read_shard(file := store.folder / "pairs" / f"{key}.arrow")) is not None:
-        return known["similarity"].to_numpy()
-    cv2.setNumThreads(1)  # Other workers have the other cores.
-    picture, pairs = store.reader().picture, zip(images.tolist(), matches.tolist(), likeness.tolist(), strict=True)
-    similarity = np.array([compare(picture(a), picture(b), cosine).similarity for a, b, cosine in pairs])
-    storage.write_shard(file, pa.table({"similarity": similarity}))
-    return similarity
+def verify(store: Store, images: np.ndarray, matches: np.ndarray) -> pa.Table:
+    """Each pair's `score` on aligned pixels, and whether it is `tiny`. A resumed run finds them stored."""
+    key = hashlib.sha256(images.tobytes() + matches.tobytes()).hexdigest()[:24]
+    if (table := storage.read_shard(file := store.folder / "pairs" / f"{key}.arrow")) is None:
+        cv2.setNumThreads(1)  # Other workers have the other cores.
+        picture = store.reader().picture
+        found = [on_pixels(picture(a), picture(b)) for a, b in zip(images.tolist(), matches.tolist(), strict=True)]
+        table = pa.table({"score": [float(pair.similarity) for pair in found], "tiny": [pair.tiny for pair in found]})
+        storage.write_shard(file, table)
+    return table

@@ -1,6 +1,6 @@
 """Compares two thumbnails on aligned pixels, and grades the pair."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -13,6 +13,7 @@ GRADES = ("exact", "near", "similar", "different")
 EXACT, NEAR, SIMILAR, DIFFERENT = range(len(GRADES))
 # The lowest similarity of each grade but the last.
 FLOORS = (0.99, 0.83, 0.7)
+BELOW_EXACT = FLOORS[EXACT] - 0.001
 # From here on, two photos show one place from one position.
 SAME_VIEW = 0.55
 
@@ -37,6 +38,7 @@ MAX_EMBEDDING_VETO = 0.12
 class Comparison:
     similarity: float
     placement: np.ndarray | None = None
+    tiny: bool = False  # Tiny pictures were aligned, so their embeddings get a say.
 
 
 def _resized(pixels: np.ndarray, scale: float) -> np.ndarray:
@@ -57,7 +59,7 @@ def unverified(likeness: np.ndarray | float) -> np.ndarray:
     return np.maximum(likeness, 0) / 3
 
 
-def _aligned(a: Picture, b: Picture, likeness: float) -> Comparison | None:
+def _aligned(a: Picture, b: Picture) -> Comparison | None:
     if (placement := place(a, b)) is None or not 0.02 < (zoom := abs(np.linalg.det(placement[:2, :2])) ** 0.5) < 50:
         return None
     # Both are brought to the resolution of the coarser one.
@@ -73,23 +75,30 @@ def _aligned(a: Picture, b: Picture, likeness: float) -> Comparison | None:
         return None
     if tiny:
         x, y = (edges(grey, inside, 0.6, 1.6) for grey in (ours, warp(theirs, working, ours.shape)))
-        correlation = float((x * y)[inside].mean())
-        similarity = max(
-            correlation + TINY_EMBEDDING_WEIGHT * (likeness - correlation), correlation - MAX_EMBEDDING_VETO
-        )
+        similarity = float((x * y)[inside].mean())
     else:
         aligned = warp(_resized(b.pixels, scale / zoom), working, ours.shape)
         correlation, changed = agreement(_resized(a.pixels, scale), aligned, inside)
         # The same view with something else in it stays below "near", however well the background agrees.
         similarity = float(np.interp(correlation, (0, 1), UNCHANGED_RANGE if changed < MAX_CHANGED else CHANGED_RANGE))
-    return Comparison(similarity, stretch(theirs.shape, b.shape) @ working @ stretch(a.shape, ours.shape))
+    return Comparison(similarity, stretch(theirs.shape, b.shape) @ working @ stretch(a.shape, ours.shape), tiny)
 
 
-def compare(a: Picture, b: Picture, likeness: float) -> Comparison:
-    """`likeness` is the cosine of their embeddings."""
-    found = _aligned(a, b, likeness) or Comparison(0)
+def on_pixels(a: Picture, b: Picture) -> Comparison:
+    found = _aligned(a, b) or Comparison(0)
     if a.size == b.size and a.shape == b.shape and (found.similarity >= FLOORS[NEAR] or a.grey.std() < BLANK_SPREAD):
         difference = cv2.absdiff(a.pixels, b.pixels)
         if (difference > EXACT_LEVELS).mean() < EXACT_OUTLIERS:
             return Comparison(max(1 - float(difference.mean()) / 2550, FLOORS[EXACT]), np.eye(3))
-    return Comparison(float(np.clip(found.similarity, unverified(likeness), FLOORS[EXACT] - 0.001)), found.placement)
+    return replace(found, similarity=min(found.similarity, BELOW_EXACT))
+
+
+def weighed(score: np.ndarray | float, tiny: np.ndarray | bool, likeness: np.ndarray | float) -> np.ndarray:
+    """The similarity, from the score on pixels and the cosine of the embeddings."""
+    say = np.maximum(TINY_EMBEDDING_WEIGHT * np.subtract(likeness, score), -MAX_EMBEDDING_VETO)
+    return np.where(score >= FLOORS[EXACT], score, np.clip(score + tiny * say, unverified(likeness), BELOW_EXACT))
+
+
+def compare(a: Picture, b: Picture, likeness: float) -> Comparison:
+    found = on_pixels(a, b)
+    return replace(found, similarity=float(weighed(found.similarity, found.tiny, likeness)))

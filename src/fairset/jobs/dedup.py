@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,16 @@ import pyarrow as pa
 
 from fairset.actors.duplicates import EmbedAgain, EmbedImages, train_cnn
 from fairset.data import export, storage
-from fairset.data.collections import read_images, require_images
+from fairset.data.collections import image_bytes, read_images, require_images
 from fairset.data.columns import only, to_numpy
 from fairset.data.formats import FORMATS
+from fairset.data.images import UnreadableImage
 from fairset.data.selection import write_selection
 from fairset.duplicates import summary as results
 from fairset.duplicates.findings import POOL, Collection, Findings, conclude, leaking_scenes, new_split
 from fairset.duplicates.groups import components, first_of_each, links_between_equal, named_groups
 from fairset.duplicates.index import TRAINED_CNN, write_index
+from fairset.duplicates.memory import Memory
 from fairset.duplicates.pairs import Pairs
 from fairset.duplicates.store import Store
 from fairset.duplicates.thumbnails import TINY_PIXELS
@@ -28,7 +31,7 @@ from fairset.jobs import replacing, stages
 from fairset.jobs.matching import Matcher
 from fairset.jobs.progress import Reporter
 from fairset.jobs.run_folder import RunFolder, fingerprint, open_run
-from fairset.jobs.session import on_cluster
+from fairset.jobs.session import names_no_cluster, on_cluster, without_ray
 from fairset.jobs.settings.dedup import DedupSettings
 from fairset.web.dedup_report import write_dedup_report
 
@@ -37,6 +40,8 @@ IMAGES_PER_SHARD = 256
 # That searches a small set deeply. It would barely dent a large one, so it shrinks with each image.
 ALLOWANCE, ALLOWANCE_LOST_PER_IMAGE = 3000, 0.2
 MAX_CNN_IMAGES = 100_000
+# A job within both limits is over before Ray would have started. A sample shows how many images are new.
+QUICK_IMAGES, QUICK_NEW_IMAGES, SAMPLED_IMAGES = 50_000, 2000, 200
 
 
 def _read(settings: DedupSettings) -> Collection:
@@ -58,23 +63,48 @@ def _read(settings: DedupSettings) -> Collection:
     return collection
 
 
-def _embed(collection: Collection, settings: DedupSettings, run: RunFolder, reporter: Reporter) -> Matcher:
-    present, store = (
-        np.concatenate([dataset.present for dataset in collection.datasets]),
-        Store(run.work / "thumbnails"),
-    )
+def _files(collection: Collection) -> pa.Table:
     images = pa.concat_tables(dataset.table.select(["path", "position"]) for dataset in collection.datasets)
-    images = images.append_column("row", pa.array(np.arange(len(images)))).filter(present)
-    encoder, size = (
-        "default" if settings.encoder == "cnn" else settings.encoder,
-        min(IMAGES_PER_SHARD, len(images) // 16 + 8),
-    )
+    present = np.concatenate([dataset.present for dataset in collection.datasets])
+    return images.append_column("row", pa.array(np.arange(len(images)))).filter(present)
+
+
+def _memory(settings: DedupSettings) -> Memory | None:
+    """Another encoder's weights may change under the same name."""
+    is_local = not storage.is_remote(settings.out) and not storage.is_remote(settings.cache_dir)
+    is_wanted = settings.encoder == "default" and settings.cache_gb
+    return Memory(settings.cache_dir, settings.cache_gb * 1e9) if is_local and is_wanted else None
+
+
+def _is_quick(files: pa.Table, memory: Memory | None) -> bool:
+    if len(files) <= QUICK_NEW_IMAGES:
+        return True
+    if not memory or len(files) > QUICK_IMAGES:
+        return False
+    sample = files.take(np.unique(np.random.default_rng(0).integers(len(files), size=SAMPLED_IMAGES))).to_pylist()
+    new = 0
+    for image in sample:
+        with suppress(UnreadableImage):
+            new += not memory.recall(image_bytes(image["path"], image["position"]))
+        if new / len(sample) * len(files) > QUICK_NEW_IMAGES:
+            return False
+    return True
+
+
+def _embed(
+    collection: Collection, memory: Memory | None, settings: DedupSettings, run: RunFolder, reporter: Reporter
+) -> Matcher:
+    images, store = _files(collection), Store(run.work / "thumbnails")
+    encoder = "default" if settings.encoder == "cnn" else settings.encoder
     with reporter.stage("Embedding images", len(images)) as advance:
-        seen = stages.through(images, size, advance, EmbedImages, store, encoder)
-    matcher = Matcher.of(seen, len(present), store, reporter)
+        size = min(IMAGES_PER_SHARD, len(images) // 16 + 8)
+        seen = stages.through(images, size, advance, EmbedImages, store, encoder, memory)
+    matcher = Matcher.of(seen, len(collection.names), store, reporter)
     if not matcher.usable.any():
         raise InputError(f"No image could be read. The first: {next(iter(matcher.errors.values()))}.")
-    return _with_trained_cnn(matcher, collection, settings, run) if settings.encoder == "cnn" else matcher
+    if settings.encoder == "cnn":
+        return _with_trained_cnn(matcher, collection, settings, run)
+    return replace(matcher, compared=memory.comparisons()) if memory else matcher
 
 
 def _with_trained_cnn(matcher: Matcher, collection: Collection, settings: DedupSettings, run: RunFolder) -> Matcher:
@@ -131,9 +161,8 @@ def _index_in_worker(out: Path, cnn: Path | None, *arguments: Any) -> None:
 
 
 def _run(
-    collection: Collection, named: np.ndarray, settings: DedupSettings, run: RunFolder, reporter: Reporter
+    matcher: Matcher, collection: Collection, named: np.ndarray, settings: DedupSettings, run: RunFolder
 ) -> dict[str, Any]:
-    matcher = _embed(collection, settings, run, reporter)
     findings, main = _find(matcher, collection, named, settings), collection.main
     scenes = leaking_scenes(findings, collection.stage)
     proposed = new_split(collection, findings.scene, settings.seed) if len(scenes) or settings.resplit else None
@@ -142,7 +171,7 @@ def _run(
     run.write_table("images", results.image_table(collection, findings, matcher.pixels, proposed))
     has_test = "test" in collection.split
     fair_test = replacing.fair_test(matcher, collection, findings.removed, settings, run) if has_test else None
-    with reporter.stage("Writing the results", 2) as advance:
+    with matcher.reporter.stage("Writing the results", 2) as advance:
         write_selection(main, kept, run.path / "deduplicated", settings.link_images)
         lost = (
             write_selection(main, kept, run.path / "resplit", settings.link_images, splits=proposed)
@@ -168,11 +197,19 @@ def dedup(settings: DedupSettings) -> dict[str, Any]:
     named = only(collection.stage != POOL, np.array(named_groups(collection.names.tolist(), settings.group_by), object))
     with open_run("dedup", settings, fingerprint(collection.datasets)) as run:
         if not (summary := run.summary):
-            with on_cluster(settings, reporter):
-                summary = run.header | _run(collection, named, settings, run, reporter)
+            memory = _memory(settings)
+            is_plain = names_no_cluster(settings) and settings.encoder == "default"
+            with (
+                without_ray() if is_plain and _is_quick(_files(collection), memory) else on_cluster(settings, reporter)
+            ):
+                matcher = _embed(collection, memory, settings, run, reporter)
+                summary = run.header | _run(matcher, collection, named, settings, run)
                 summary["seconds"] = reporter.seconds | {"total": round(time.monotonic() - started, 1)}
-                stages.in_worker(write_dedup_report, run.path, summary, Store(run.work / "thumbnails"))
-            run.finish(summary)
+                stages.in_worker(write_dedup_report, run.path, summary, matcher.store)
+            run.finish(summary, keep_work=True)
+            if memory:
+                memory.keep(str(settings.dataset), matcher.store, matcher.digest, matcher.embeddings, matcher.compared)
+            storage.remove(run.work)
     return summary | {"limits_passed": [limit for limit in settings.fail_on if _is_passed(limit, summary)]}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,9 +14,11 @@ from fairset.data.columns import only, to_numpy
 from fairset.data.schema import Problem
 from fairset.duplicates import search
 from fairset.duplicates.groups import components, first_of_each, links_between_equal
+from fairset.duplicates.memory import Comparisons, pair_keys
 from fairset.duplicates.pairs import ALWAYS_TRIED, NEIGHBOURS, Candidates, Pairs
 from fairset.duplicates.store import Store, verify
 from fairset.duplicates.thumbnails import TINY_PIXELS
+from fairset.duplicates.verification import weighed
 from fairset.jobs import stages
 from fairset.jobs.pools import Pool, placement
 from fairset.jobs.progress import Reporter
@@ -64,6 +66,7 @@ class Matcher:
     embeddings: np.ndarray
     errors: dict[int, str]
     fitted: search.Whitening | None = None  # By default it is fitted on these images.
+    compared: Comparisons = field(default_factory=Comparisons)
 
     @classmethod
     def of(cls, seen: pa.Table, images: int, store: Store, reporter: Reporter) -> "Matcher":
@@ -108,18 +111,19 @@ class Matcher:
             pairs = pairs[~np.isin(pairs.keys, known.keys[known.verified])]
         identical = self.digest[pairs.image] == self.digest[pairs.match]
         same, pairs = Pairs.identical(pairs.image[identical], pairs.match[identical]), pairs[~identical]
-        if not len(pairs):
-            return same
-        # Pairs that share images go to one task, which then decodes each and finds its key points once.
-        pairs = pairs[np.lexsort((pairs.image, components(len(self.usable), pairs.links)[pairs.image]))]
-        size = int(min(PAIRS_PER_TASK / self.cost(pairs.image, pairs.match).mean(), len(pairs) / 4 + 20))
-        parts = [pairs[start : start + size] for start in range(0, len(pairs), size)]
-        with self.reporter.stage(title, len(pairs)) as advance:
-            calls = [(self.store, part.image, part.match, part.likeness) for part in parts]
-            found = stages.in_parallel(verify, calls, on_result=lambda result: advance(len(result)))
-        return Pairs.concat(
-            [same, replace(pairs, similarity=np.concatenate(found), verified=np.ones(len(pairs), bool))]
-        )
+        # The later image is always aligned on the earlier, so that a score does not depend on who found whom.
+        later, earlier = pairs.links.max(1), pairs.links.min(1)
+        scores, new = self.compared.recall(pair_keys(self.digest[later], self.digest[earlier]))
+        if len(new):
+            # Pairs that share images go to one task, which then decodes each and finds its key points once.
+            new = new[np.lexsort((later[new], components(len(self.usable), pairs.links[new])[later[new]]))]
+            size = int(min(PAIRS_PER_TASK / self.cost(later[new], earlier[new]).mean(), len(new) / 4 + 20))
+            calls = [(self.store, later[part], earlier[part]) for part in np.split(new, range(size, len(new), size))]
+            with self.reporter.stage(title, len(new)) as advance:
+                found = pa.concat_tables(stages.in_parallel(verify, calls, on_result=lambda part: advance(len(part))))
+            scores["score"][new], scores["tiny"][new] = found["score"], found["tiny"]
+        similarity = weighed(scores["score"], scores["tiny"], pairs.likeness)
+        return Pairs.concat([same, replace(pairs, similarity=similarity, verified=np.ones(len(pairs), bool))])
 
     def cost(self, images: np.ndarray, matches: np.ndarray) -> np.ndarray:
         return np.where(np.minimum(self.pixels[images], self.pixels[matches]) <= TINY_PIXELS, TINY_COST, 1)

@@ -23,7 +23,7 @@ MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(1 << 28), "MALLOC_TRIM_THRESHOLD_": str(
 class Placement:
     gpus: int | None = None  # None takes all that the cluster has.
     gpu_share: float = 1
-    inline: bool = False  # Everything runs in the calling process, as in a Serve replica.
+    inline: int = 0  # With this many threads, everything runs in the calling process, as in a Serve replica.
 
 
 DEFAULT_PLACEMENT = Placement()
@@ -39,8 +39,8 @@ def placed(wanted: Placement) -> Iterator[None]:
         placement.reset(before)
 
 
-def inline() -> AbstractContextManager[None]:
-    return placed(Placement(inline=True))
+def inline(threads: int = 1) -> AbstractContextManager[None]:
+    return placed(Placement(inline=threads))
 
 
 def working_nodes() -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from fairset import __version__
-from fairset.data import storage
+from fairset.data import access, storage
 from fairset.data.files import walk
 from fairset.data.schema import Dataset
 from fairset.errors import InputError
@@ -21,20 +21,24 @@ RUN_FORMAT = 1
 TEXT_SUFFIXES = (".json", ".txt", ".xml", ".yaml", ".yml", ".csv")
 
 
+def _checksum(file: str) -> str:
+    with Path(file).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def fingerprint(datasets: Iterable[Dataset], others: Iterable[Path] = ()) -> str:
     """Changes when any input does: label files by their content, images and the rest by their size and time."""
-    digest = hashlib.sha256()
-    files = [file for path in others for file in ([path / name for name in walk(path)] if path.is_dir() else [path])]
+    files = [
+        str(file) for path in others for file in ([path / name for name in walk(path)] if path.is_dir() else [path])
+    ]
     for dataset in datasets:
-        files += [dataset.source.root / file for file in dataset.files]
-        files += map(Path, dict.fromkeys(filter(None, dataset.column("path"))))
-    for file in files:
-        if file.suffix.lower() in TEXT_SUFFIXES:
-            with file.open("rb") as stream:
-                digest.update(bytes(file) + hashlib.file_digest(stream, "sha256").digest())
-        else:
-            digest.update(bytes(file) + f"{(status := file.stat()).st_size} {status.st_mtime_ns}".encode())
-    return digest.hexdigest()
+        files += [access.joined(dataset.source.root, str(file)) for file in dataset.files]
+        files += dict.fromkeys(filter(None, dataset.column("path")))
+    # An object store's stamp is a checksum already.
+    texts = [file for file in files if file.lower().endswith(TEXT_SUFFIXES) and not storage.is_remote(file)]
+    rest = sorted(set(files) - set(texts))
+    marks = [*map(_checksum, texts), *access.stamps(rest)]
+    return hashlib.sha256(json.dumps([texts, rest, marks]).encode()).hexdigest()
 
 
 class RunFolder:

@@ -1,5 +1,6 @@
 """A job's time on the cluster: it checks that the nodes can do the work, and says so while it waits for them."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from fairset.data.storage import is_remote
 from fairset.errors import InputError
 from fairset.jobs.cluster import connected, is_embedded
-from fairset.jobs.pools import Placement, Pool, placed, working_nodes
+from fairset.jobs.pools import MAX_WORKERS_PER_NODE, Placement, Pool, inline, placed, working_nodes
 from fairset.jobs.progress import Reporter
 from fairset.jobs.settings.job import JobSettings
 
@@ -88,3 +89,20 @@ def on_cluster(settings: JobSettings, reporter: Reporter) -> Iterator[None]:
             raise InputError(f"--gpus asks for {settings.gpus}, and this machine has {present:g}.")
         with _watching(pool, reporter):
             yield
+
+
+def names_no_cluster(settings: JobSettings) -> bool:
+    return not (settings.address or os.environ.get("RAY_ADDRESS") or ray.is_initialized()) and settings.gpus is None
+
+
+@contextmanager
+def without_ray() -> Iterator[None]:
+    """For work that is over before Ray would have started."""
+    import cv2
+
+    callers_threads = cv2.getNumThreads()  # Our workers lower it.
+    try:
+        with inline(min(os.cpu_count() or 1, MAX_WORKERS_PER_NODE)):
+            yield
+    finally:
+        cv2.setNumThreads(callers_threads)

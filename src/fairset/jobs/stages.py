@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -139,6 +140,17 @@ def collect(data: "Dataset", advance: Advance) -> pa.Table:
     return pa.concat_tables(parts).sort_by("row")
 
 
+def _here(function: Callable[..., Any], calls: Sequence[tuple], on_result: Callable[[Any], None]) -> list[Any]:
+    threads, results = ThreadPoolExecutor(placement.get().inline), []
+    try:
+        for future in [threads.submit(copy_context().run, function, *arguments) for arguments in calls]:
+            results.append(future.result())
+            on_result(results[-1])
+    finally:
+        threads.shutdown(cancel_futures=True)
+    return results
+
+
 def through(
     table: pa.Table,
     rows: int,
@@ -150,7 +162,8 @@ def through(
 ) -> pa.Table:
     """A stage with one step, over shards of `rows` rows."""
     if placement.get().inline:
-        return pa.concat_tables(map(Step(partial(actor, *arguments), keep), _cut(table, rows))).sort_by("row")
+        step, parts = Step(partial(actor, *arguments), keep), [(part,) for part in _cut(table, rows)]
+        return pa.concat_tables(_here(step, parts, lambda part: advance(len(part)))).sort_by("row")
     pool = Pool.of_nodes() if whole_nodes else None
     return collect(on_actors(shards(table, rows), actor, *arguments, pool=pool, keep=keep), advance)
 
@@ -191,7 +204,7 @@ def in_parallel(
 ) -> list[Any]:
     """The results, in the order of the calls. Each takes one core, or one of the pool's workers."""
     if placement.get().inline:
-        return [function(*arguments) for arguments in calls]
+        return _here(function, calls, on_result)
     options = pool.options(1) if pool else Pool.of_cores().options() | {"num_cpus": 1}
     remote = ray.remote(function).options(**options)
     results = [remote.remote(*arguments) for arguments in calls]

@@ -19,11 +19,17 @@ class JobSettings(ReadSettings):
         description="A regular expression. Names in which it matches the same text form a group, such as a video.",
     )
     seed: int = Field(0, ge=0, lt=1 << 31, description="Seeds every random choice.")
-    address: str | None = Field(None, description="A Ray cluster. By default RAY_ADDRESS, or else an embedded one.")
+    address: str | None = Field(
+        None, description="A Ray cluster, or local. By default RAY_ADDRESS, or else this machine."
+    )
     gpus: int | None = Field(
         None, ge=0, description="GPUs to use. By default all that the cluster has. An autoscaler starts the rest."
     )
     gpu_share: float = Field(1, ge=0.05, le=1, description="The share of a GPU that each model worker takes.")
+    cache_dir: Location = Field(
+        default_factory=cache_folder, description="Where work is kept for later runs. By default under XDG_CACHE_HOME."
+    )
+    cache_gb: float = Field(10, ge=0, description="The cap on each of the two caches: features and thumbnails.")
     quiet: bool = Field(False, description="Show no progress.")
 
 
@@ -34,7 +40,3 @@ class DetectorSettings(JobSettings):
         le=2048,
         description="Images are scaled to the area of a square of this side. By default it fits the boxes.",
     )
-    cache_dir: Location = Field(
-        default_factory=cache_folder, description="Where features are kept. By default under XDG_CACHE_HOME."
-    )
-    cache_gb: float = Field(10, ge=0, description="The cap on the feature cache.")
