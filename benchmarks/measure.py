@@ -29,14 +29,19 @@ def tool(arguments: argparse.Namespace, script: str, *values: object) -> str:
     return subprocess.run(line, check=True, capture_output=True, text=True).stdout
 
 
-def timed(line: list, cache: Path | None = None, statuses: tuple = (0,), cwd: Path | None = None) -> dict[str, float]:
+def timed(
+    line: list, cache: Path | None = None, statuses: tuple = (0,), cwd: Path | None = None, log: Path | None = None
+) -> dict[str, float]:
     """Wall time, and the peak memory of the command and all its descendants, with shared pages counted once."""
     environment = os.environ | ({"XDG_CACHE_HOME": str(cache.absolute())} if cache else {})
     environment.setdefault(
         "HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "huggingface").expanduser())
     )
     started, peak = time.monotonic(), 0
-    with psutil.Popen(list(map(str, line)), env=environment, cwd=cwd, stdout=subprocess.DEVNULL) as process:
+    with (
+        (log or Path(os.devnull)).open("wb") as output,
+        psutil.Popen(list(map(str, line)), env=environment, cwd=cwd, stdout=output) as process,
+    ):
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, sum(p.memory_full_info().pss for p in [process, *process.children(recursive=True)]))

@@ -1,6 +1,8 @@
 import hashlib
 import io
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,8 @@ from PIL import Image, ImageDraw
 
 from fairset.data.formats import read_dataset
 from fairset.data.source import Source
+
+ROOT = Path(__file__).parent.parent
 
 
 def read(path, **options):
@@ -101,3 +105,9 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "it never came to pass"
         time.sleep(0.05)
+
+
+def examples(page, language):
+    """The code blocks of a page of the manual."""
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [text for kind, text in blocks if kind == language]

@@ -30,6 +30,7 @@ def test_the_demo_survives_an_interrupt_and_finds_its_planted_errors(command, tm
     assert all(re.match(r"[\w :]+: \d+/\d+", message) for message in resumed.stderr.splitlines())
     assert int(re.search(r"Found (\d+) of the 40 planted", resumed.stdout)[1]) >= 32
     assert str(tmp_path / "run/report.html") in resumed.stdout
+    assert "6 leak across splits" in resumed.stdout and "Rejected 6: copy of an original" in resumed.stdout
 
 
 def test_the_embedded_ray_stays_on_loopback_and_knows_that_it_is_local():

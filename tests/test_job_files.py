@@ -10,13 +10,13 @@ import kubernetes_validate
 import pytest
 import ray
 import yaml
+from helpers import ROOT
 from ray.serve.schema import ServeDeploySchema
 
 import fairset.cli
 from fairset.commands.app import COMMANDS
 from fairset.jobs.job_file import job_text, read_job
 
-ROOT = Path(__file__).parent.parent
 SETTINGS = {name: settings for name, (settings, _) in COMMANDS.items()}
 CLEAN = "command: dedup\ndataset: 사진\nout: s3://b/run\ngroup_by: 'v\\d+'\nflag_similar: true\nfail_on: [leaks]\n"
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import contents, encoded, photo, rows
+from helpers import ROOT, contents, encoded, examples, photo, rows
 from PIL import Image
 from tiny_models import tiny_pipeline
 from typer.testing import CliRunner
@@ -67,6 +67,14 @@ def test_an_image_can_be_made_again_from_its_row(job):
     generator, editor = (Painter(Recipe(**job.summary[name])) for name in ("generator", "editor"))
     (again,) = editor.paint([row["edit"]], [row["seed"]], generator.paint([row["prompt"]], [row["seed"]]))
     assert np.abs(np.array(again, float) - Image.open(job.out / "release" / row["released_as"])).max() <= 3
+
+
+def test_the_manuals_example_paints_an_image(job, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/synth").symlink_to(job.out)
+    exec(examples(ROOT / "docs/synth.md", "python")[0], names := {})
+    assert names["image"].size == (64, 64)
 
 
 def test_a_finished_run_generates_on_demand_and_can_be_stopped(job):

@@ -1,4 +1,4 @@
-"""A small drawn road-scene data set with known label errors, for the demo and the tests."""
+"""Small drawn road-scene data sets with known label errors and copies, for the demo and the tests."""
 
 import io
 import json
@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from fairset.data import storage
 from fairset.data.boxes import iou
 from fairset.data.schema import EDGES
 from fairset.labels.kinds import KINDS
+from fairset.synthesis.privacy import CANARY_EDITS
 
 WIDTH, HEIGHT = 384, 192
 # Each class's size in pixels, in the middle distance.
@@ -99,16 +101,31 @@ def _damage(objects: list[tuple[str, Box]], kind: str, rng: random.Random) -> Bo
     return box
 
 
+def _save(image: Image.Image, file: Path) -> None:
+    """A file that is right already stays as it is, so that a run on it can resume."""
+    image.save(encoded := io.BytesIO(), "JPEG", quality=90)
+    if not file.exists() or file.read_bytes() != encoded.getvalue():
+        storage.write_whole(file, encoded.getvalue())
+
+
+def write_copies(folder: Path, images: int = 60) -> int:
+    """The folders `train` and `test`. Returns how many of the test images are edited training images."""
+    rng = random.Random(2)
+    train, test = ([draw_scene(rng)[0] for _ in range(count)] for count in (images, images // 2))
+    test += [edit(image) for edit, image in zip(CANARY_EDITS.values(), train, strict=False)]
+    for split, members in {"train": train, "test": test}.items():
+        for number, image in enumerate(members):
+            _save(image, folder / split / f"{split}{number:03d}.jpg")
+    return len(CANARY_EDITS)
+
+
 def write_road_scenes(folder: Path, images: int = 200, errors: int = 40, seed: int = 0) -> list[PlantedError]:
     """A COCO set in `folder`, with an error in each of its first images. Images depend on the seed alone."""
     rng, mistakes, planted = random.Random(seed), random.Random(seed + 1), []
     coco: dict[str, list[Any]] = {"images": [], "annotations": []}
-    (folder / "images").mkdir(parents=True, exist_ok=True)
     for id in range(images):
         (image, objects), name = draw_scene(rng), f"images/scene{id:04d}.jpg"
-        image.save(encoded := io.BytesIO(), "JPEG", quality=90)
-        if not (folder / name).exists() or (folder / name).read_bytes() != encoded.getvalue():  # Else a run can resume.
-            (folder / name).write_bytes(encoded.getvalue())
+        _save(image, folder / name)
         if id < errors:
             planted.append(PlantedError(name, kind := KINDS[id % len(KINDS)], _damage(objects, kind, mistakes)))
         coco["images"].append({"id": id, "file_name": name, "width": WIDTH, "height": HEIGHT})

@@ -10,8 +10,6 @@ from fairset.duplicates.verification import SAME_VIEW, compare
 from fairset.models.faces import face_reader
 from fairset.synthesis.pictures import load
 
-PAIRS_AT_ONCE = 8
-
 # torchmetrics is imported where it is used: the driver needs these classes only to name them, and it takes seconds.
 
 
@@ -28,7 +26,7 @@ class ComparePerceptually:
     def __init__(self, store: Store, vgg: str | None) -> None:
         from fairset.models import perceptual
 
-        self.reader, self.ms_ssim = store.reader(), perceptual.ms_ssim
+        self.reader, self.ms_ssim, self.at_once = store.reader(), perceptual.ms_ssim, perceptual.pairs_at_once()
         self.lpips = perceptual.lpips(vgg) if vgg else None
 
     def _views(self, image: int, match: int, similarity: float) -> tuple[np.ndarray, np.ndarray]:
@@ -39,8 +37,8 @@ class ComparePerceptually:
     def __call__(self, batch: pa.Table) -> pa.Table:
         pairs = list(zip(*batch.select(["image", "match", "similarity"]).to_pydict().values(), strict=True))
         ssim, lpips = [], []
-        for start in range(0, len(pairs), PAIRS_AT_ONCE):
-            ours, theirs = zip(*(self._views(*pair) for pair in pairs[start : start + PAIRS_AT_ONCE]), strict=True)
+        for start in range(0, len(pairs), self.at_once):
+            ours, theirs = zip(*(self._views(*pair) for pair in pairs[start : start + self.at_once]), strict=True)
             ssim.append(self.ms_ssim(ours, theirs))
             lpips.append(self.lpips(ours, theirs) if self.lpips else np.full(len(ours), np.nan, np.float32))
         return pa.table({"row": batch["row"], "ms_ssim": np.concatenate(ssim), "lpips": np.concatenate(lpips)})

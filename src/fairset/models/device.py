@@ -1,6 +1,7 @@
 """Where models run, and in which precision."""
 
 import functools
+import os
 
 import torch
 
@@ -13,6 +14,8 @@ def device() -> torch.device:
 @functools.cache
 def precision() -> torch.dtype:
     """bf16 where the hardware computes in it. Emulated bf16 is slower than fp32."""
+    if os.environ.get("FAIRSET_PRECISION") == "fp32":
+        return torch.float32
     if device().type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

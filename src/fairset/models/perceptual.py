@@ -24,6 +24,10 @@ SSIM_SIDE, LPIPS_SIDE, DINO_SIDE, INCEPTION_SIDE = 176, 64, 196, 299
 Pictures = Sequence[np.ndarray]
 
 
+def pairs_at_once() -> int:
+    return 64 if device().type == "cuda" else 8  # A CPU is quicker on what fits its cache.
+
+
 def _batch(pictures: Pictures, side: int) -> torch.Tensor:
     return squares(pictures, side).to(device()).permute(0, 3, 1, 2)
 
