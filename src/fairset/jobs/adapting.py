@@ -50,6 +50,8 @@ def given_pairs(settings: SynthSettings) -> Examples:
         if not after or not before:
             raise InputError(f"{settings.edit_pairs.name} names {names[bool(after)]}, which is not in its folder.")
         pairs.append((str(finder.root / after), instruction, str(finder.root / before)))
+    if not pairs:
+        raise InputError(f"{settings.edit_pairs.name} has no row with all of before, after and instruction.")
     return pairs
 
 
