@@ -14,6 +14,7 @@ import pytest
 import ray
 from helpers import table_of_tiles, wait_until
 from local_cluster import add_node, local_cluster, s3_server
+from ray.job_submission import JobSubmissionClient
 
 import fairset
 from fairset.data import storage
@@ -70,7 +71,7 @@ def test_a_killed_actor_and_a_lost_node_change_no_row(undisturbed, cluster, buck
         return len(list((bucket / "rough/work/thumbnails").glob("*.arrow")))
 
     def disturb():
-        wait_until(lambda: shards() >= 1)
+        wait_until(lambda: shards() >= 1, 60)
         actors = [p for p in psutil.Process().children(recursive=True) if p.name().startswith("ray::MapWorker")]
         lost, raylet = next(iter(cluster.worker_nodes)), lambda node: node.all_processes["raylet"][0].process.pid
         next(actor for actor in actors if actor.ppid() != raylet(lost)).kill()
@@ -101,7 +102,7 @@ def test_each_gpu_gets_one_model_and_more_models_than_gpus_take_turns(cluster, t
 
 
 def test_a_job_that_waits_says_what_for_and_can_be_listed_and_stopped(cluster, submit, bucket):
-    client = ray.job_submission.JobSubmissionClient(f"http://{cluster.webui_url}")
+    client = JobSubmissionClient(f"http://{cluster.webui_url}")
     with connected(cluster.address):
         hogs = [ray.remote(num_gpus=1, num_cpus=0)(type("Hog", (), {})).remote() for _ in range(2)]
         ray.get([hog.__ray_ready__.remote() for hog in hogs])

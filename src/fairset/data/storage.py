@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -28,7 +29,7 @@ def location(name: str | os.PathLike[str]) -> Path:
     from upath import UPath
 
     # Other processes write there too, so a remembered listing would go stale.
-    return cast(Path, UPath(text.rstrip("/"), use_listings_cache=False))
+    return cast(Path, UPath(re.sub(r"(?<=[^:/])/+", "/", text).rstrip("/"), use_listings_cache=False))
 
 
 def _remote(path: Path) -> tuple[Any, str]:

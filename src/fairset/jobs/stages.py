@@ -106,7 +106,8 @@ def on_actors(
         actors = ray.data.ActorPoolStrategy(
             min_size=1, initial_size=pool.workers, max_size=pool.workers, max_tasks_in_flight_per_actor=2
         )
-        return data.map_batches(Step, fn_constructor_args=(build, keep), compute=actors, **options)
+        # With GPUs, `map_batches` insists on cutting batches of its own, and a stored shard must stay as it was cut.
+        return data.map_batches_internal(Step, fn_constructor_args=(build, keep), compute=actors, **options)
     tasks = ray.data.TaskPoolStrategy(size=pool.workers)
     return data.map_batches(
         partial(_in_warm_worker, stage=uuid.uuid4().hex, build=build, keep=keep), compute=tasks, **options
