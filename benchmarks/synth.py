@@ -122,19 +122,29 @@ def box_figures(release: Path) -> dict[str, float]:
     return {"box_precision": round(right / len(coco["annotations"]), 3), "box_recall": round(right / true, 3)}
 
 
+def write_models(out: Path, originals: np.ndarray) -> None:
+    """Each starts from the one before it, and is kept for later runs."""
+    rng, pipeline = np.random.default_rng(1), tiny_pipeline()
+    pictures = np.stack([scene(rng, dusk=False)[0] for _ in range(3000)])
+    lessons = {
+        "autoencoder": (fit_vae, pictures, 700),
+        "base": (fit_unet, pictures, 1800),
+        "overfitted": (fit_unet, originals[:4], 400),
+    }
+    for name, (teach, examples, steps) in lessons.items():
+        if not (out / name).exists():
+            teach(pipeline, examples, steps)
+            pipeline.save_pretrained(out / name)
+        pipeline = load_pipeline(str(out / name))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     out, rng = parser.parse_args().out, np.random.default_rng(0)
     report_machine()
     originals = write_originals(out / "originals", rng, 120)
-    if not (out / "overfitted").exists():
-        pipeline, pictures = tiny_pipeline(), np.stack([scene(rng, dusk=False)[0] for _ in range(3000)])
-        fit_vae(pipeline, pictures, 700)
-        fit_unet(pipeline, pictures, 1800)
-        pipeline.save_pretrained(out / "base")
-        fit_unet(pipeline := load_pipeline(str(out / "base")), originals[:4], 400)
-        pipeline.save_pretrained(out / "overfitted")
+    write_models(out, originals)
     # Any distance will do here, because the point is to look at what is released.
     options = {
         "prompt": PROMPT,
