@@ -20,8 +20,8 @@ def load(path, **options):
     return read_dataset(ReadSettings.checked(dataset=path, **options).source())
 
 
-def parquet(table):
-    pq.write_table(table, buffer := pa.BufferOutputStream(), row_group_size=2)
+def parquet(table, group=2):
+    pq.write_table(table, buffer := pa.BufferOutputStream(), row_group_size=group)
     return buffer.getvalue().to_pybytes()
 
 

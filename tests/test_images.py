@@ -1,11 +1,13 @@
+import io
+
 import numpy as np
 import pytest
-from helpers import boxes, coco, encoded, read
-from PIL import ExifTags, Image
+from helpers import boxes, coco, encoded, photo, read
+from PIL import ExifTags, Image, ImageOps
 
 import fairset
 from fairset.data.export import edited_copy, write_files
-from fairset.data.images import UnreadableImage, decode, probe
+from fairset.data.images import UnreadableImage, damage, decode, probe
 from fairset.data.schema import Edit
 
 
@@ -31,6 +33,10 @@ def white_box(content):
         (Image.new("I;16", (8, 8), 32768), "PNG", (128, 128, 128)),
         (Image.new("I;16", (8, 8), 16384), "TIFF", (64, 64, 64)),
         (Image.new("RGB", (8, 8), (0, 0, 255)), "WEBP", (0, 0, 255)),
+        (Image.new("LA", (8, 8), (0, 128)), "PNG", (127, 127, 127)),
+        (Image.new("F", (8, 8), 0.5), "TIFF", (127, 127, 127)),
+        (Image.new("I;16B", (8, 8), 16384), "TIFF", (64, 64, 64)),
+        (Image.new("1", (8, 8), 1), "TIFF", (255, 255, 255)),
     ],
 )
 def test_every_mode_gives_the_picture_that_a_viewer_shows(image, format, colour):
@@ -40,6 +46,18 @@ def test_every_mode_gives_the_picture_that_a_viewer_shows(image, format, colour)
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
 def test_the_header_gives_the_size_that_decoding_does(format):
     assert probe(marked(6, format))[:2] == decode(marked(6, format)).size == (50, 100)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_every_orientation_is_turned_as_pillow_turns_it(format):
+    for content in (marked(orientation, format) for orientation in range(1, 9)):
+        assert decode(content).tobytes() == ImageOps.exif_transpose(Image.open(io.BytesIO(content))).tobytes()
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "BMP"])
+def test_a_whole_image_is_told_from_a_truncated_one(format):
+    content = encoded(photo(0), format)
+    assert not damage(content) and not damage(content + b"a camera's trailer") and damage(content[:-900])
 
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])

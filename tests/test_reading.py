@@ -1,6 +1,7 @@
 import pytest
 from helpers import boxes, coco, kitti, problems, read, voc
 
+import fairset
 from fairset import InputError
 from fairset.data.collections import read_images
 from fairset.data.source import Source
@@ -149,6 +150,8 @@ def test_too_many_boxes_skip_the_image(write):
         ({"notes.md": "hello", "a.jpg": SIZE}, "no format that Fairset knows"),
         ({"labels.json": '{"categories": [}'}, "not valid JSON"),
         ({"labels.json": '{"categories": ' + "[" * 100_000}, "not valid JSON"),
+        ({"labels.json": {"images": [], "categories": [], "Annotations": []}}, "`Annotations` where COCO has"),
+        ({"labels.json": coco(["a.jpg"], [(1, 1, [0.1, 0.1, 0.5, 0.5])]), "a.jpg": SIZE}, "look like shares"),
         ({"data.yaml": "names: [a"}, "not valid YAML"),
         ({"data.yaml": NAMES, "labels/a.txt": YOLO_CAR}, "--images"),
     ],
@@ -162,6 +165,26 @@ def test_a_folder_of_images_with_sidecar_files_is_no_detection_set(write):
     files = {"cat/a.jpg": SIZE, "dog/b.jpg": SIZE, "cat/a.txt": "2 cats on a sofa by night", "dog/b.xml": "<metadata/>"}
     dataset = read_images(Source(write(files)))
     assert (dataset.format, dataset.column("category").tolist()) == ("folder", ["cat", "dog"])
+
+
+def test_inspect_takes_plain_images_and_says_when_labels_may_lie_unread(write):
+    found = fairset.inspect(write({"cat/a.jpg": SIZE, "dog/b.jpg": SIZE, "fox/c.jpg": SIZE}), class_map="fox: dog")
+    assert (found["classes"]["dog"], found["problems"]) == ({"boxes": 0, "images": 2}, [])
+    (problem,) = fairset.inspect(write({"a.jpg": SIZE, "a.json": {"objects": [{"box": []}]}}, "json"))["problems"]
+    assert "--field-map: a.json holds objects [box]" in problem["cause"]
+    (problem,) = fairset.inspect(write({"a.jpg": SIZE, "a.txt": "car 1 2 3 4"}, "text"))["problems"]
+    assert "a.txt are not YOLO" in problem["cause"]
+
+
+@pytest.mark.parametrize("change", [("object>", "Object>"), ("object>", "item>")])
+def test_voc_boxes_in_another_element_do_not_pass_for_background(write, change):
+    dataset = read(write({"a.xml": voc(("car", 1, 1, 9, 9)).replace(*change), "a.jpg": SIZE}))
+    assert (problems(dataset), dataset.present.any()) == (["malformed label file"], False)
+
+
+def test_a_title_or_odd_spaces_in_a_list_of_classes_change_no_class(write):
+    dataset = read(write({"classes.txt": "# Classes\n\nfire\xa0truck \n", "a.txt": YOLO_CAR, "a.jpg": SIZE}))
+    assert dataset.classes == ["fire truck"]
 
 
 def test_a_split_that_the_yaml_names_and_the_folder_lacks_is_listed(write):

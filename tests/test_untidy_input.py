@@ -47,8 +47,12 @@ def converted(tmp_path):
 @pytest.mark.parametrize("format", TEXT_FORMATS)
 @pytest.mark.parametrize(
     "change",
-    [lambda text: text, lambda text: "\ufeff" + text.replace("\n", "\r\n"), lambda text: f"\n{text}\n\n  \n"],
-    ids=["clean", "windows", "blank rows"],
+    [
+        lambda text: text.replace("\n", "\r"),
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: f"\n{text}\n\n  \n",
+    ],
+    ids=["old mac", "windows", "blank rows"],
 )
 def test_each_format_is_recognised_and_read_however_it_was_saved(write, format, change):
     dataset = load(write(saved(sample(format, [CAR]), change) | CLUTTER), **options(format))

@@ -5,6 +5,7 @@ import pytest
 import yaml
 from helpers import boxes, coco, contents, kitti, read, voc
 from pycocotools.coco import COCO
+from samples import CAR, sample
 
 import fairset
 from fairset.data.export import edited_copy, write_files
@@ -111,3 +112,15 @@ def test_a_coco_file_for_each_split_merges_into_one_with_its_masks(write, tmp_pa
     assert fairset.convert(write(train | val), to="coco", out=tmp_path / "out") == []
     assert by_content(read(tmp_path / "out")) == by_content(read(tmp_path / "set"))
     assert COCO(tmp_path / "out/labels.json").anns[1]["segmentation"] == mask["segmentation"]
+
+
+@pytest.mark.parametrize("to", ["coco", "yolo"])
+def test_a_conversion_may_link_to_the_images_or_leave_them_out(write, tmp_path, to):
+    given = write(sample("yolo", [CAR]))
+    fairset.convert(given, to=to, out=tmp_path / "linked", link_images=True)
+    assert [path.resolve() for path in (tmp_path / "linked").rglob("*") if path.is_symlink()] == [
+        given / "images/a.jpg"
+    ]
+    fairset.convert(given, to=to, out=tmp_path / "bare", labels_only=True)
+    assert not list((tmp_path / "bare").rglob("*.jpg"))
+    assert list(boxes(read(tmp_path / "bare", images=given / "images")).values()) == [[CAR]]

@@ -19,10 +19,10 @@ Location = str | PathLike[str]
 
 def inspect(dataset: Location, **options: Any) -> dict[str, Any]:
     """Counts, classes, box sizes and problems."""
-    from fairset.data.formats import read_dataset
+    from fairset.data.collections import read_images
     from fairset.data.overview import overview
 
-    return overview(read_dataset(ReadSettings.checked(dataset=dataset, **options).source()))
+    return overview(read_images(ReadSettings.checked(dataset=dataset, **options).source()))
 
 
 def convert(dataset: Location, **options: Any) -> list[str]:
@@ -31,7 +31,9 @@ def convert(dataset: Location, **options: Any) -> list[str]:
     from fairset.data.formats import read_dataset
 
     settings = ConvertSettings.checked(dataset=dataset, **options)
-    return export.convert(read_dataset(settings.source()), settings.to, settings.out)
+    return export.convert(
+        read_dataset(settings.source()), settings.to, settings.out, settings.link_images, settings.labels_only
+    )
 
 
 def clean(dataset: Location, **options: Any) -> dict[str, Any]:

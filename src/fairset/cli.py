@@ -1,6 +1,7 @@
 """The command line."""
 
 import importlib
+import importlib.abc
 import signal
 import sys
 
@@ -13,7 +14,17 @@ for module in ("reading", "clean", "dedup", "synthesis", "evaluate", "review", "
     importlib.import_module(f"fairset.commands.{module}")
 
 
+class _WithoutPandas(importlib.abc.MetaPathFinder):
+    """Arrow imports pandas wherever it can, which takes a third of the time of reading a small data set."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
 def main() -> None:
+    if sys.argv[1:2] in (["inspect"], ["convert"]):
+        sys.meta_path.insert(0, _WithoutPandas())
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that an embedded Ray is stopped too.
     try:

@@ -1,5 +1,6 @@
 """Reads files alike from a disk and from a URI, where every request is a round trip."""
 
+import io
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -38,7 +39,7 @@ def open_binary(path: Path | str) -> BinaryIO:
 
 def read_up_to(path: Path | str, limit: int) -> bytes | None:
     """The whole file, or None if it is larger."""
-    with open_binary(path) as stream:
+    with open_binary(path) if is_remote(path) else io.FileIO(path) as stream:
         if stream.seek(0, os.SEEK_END) > limit:
             return None
         stream.seek(0)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,13 +40,15 @@ class BoxStyle:
         return [round(float(value), 8 if self.relative else 4) for value in spelt[self.format]]
 
 
+def are_shares(numbers: np.ndarray) -> bool:
+    return bool(np.count_nonzero(numbers > 1) < 0.05 * numbers.size and ((numbers > 0) & (numbers < 1)).any())
+
+
 def infer_style(
     numbers: np.ndarray, size: np.ndarray, formats: Sequence[str], relative: bool | None
 ) -> tuple[BoxStyle, bool]:
     """Of `formats`, the one under which the boxes lie in their images, and whether the evidence is clear."""
-    if relative is None:
-        finite = numbers[np.isfinite(numbers)]
-        relative = bool(len(finite) and np.percentile(finite, 95) <= 1 and finite.any())
+    relative = are_shares(numbers) if relative is None else relative
     if len(formats) == 1 or not len(numbers):
         return BoxStyle(formats[0], relative), True
     limit = np.ones_like(size) if relative else np.where(size > 0, size, np.inf)
@@ -69,6 +72,17 @@ def infer_style(
     return BoxStyle(best, relative), lead >= CLEAR_LEAD
 
 
+def decimals(texts: Sequence[str]) -> list[float]:
+    """Numbers with a decimal point or comma."""
+    try:
+        return list(map(float, texts))
+    except ValueError:
+        try:
+            return [float(text.replace(",", ".")) for text in texts]
+        except ValueError:
+            raise ValueError(f"expected numbers, got {' '.join(texts)[:80]!r}") from None
+
+
 def numbers_in(value: Any) -> list[float]:
     """The numbers of a list, of a list of points, or of text such as "[1, 2, 3, 4]"."""
     if isinstance(value, str):
@@ -81,6 +95,9 @@ def numbers_in(value: Any) -> list[float]:
 
 
 def four_numbers(*values: Any) -> list[float]:
+    with suppress(TypeError, ValueError, OverflowError):  # Plain numbers, as nearly all are.
+        if len(plain := values[0] if isinstance(values[0], list) and len(values) == 1 else values) == 4:
+            return list(map(float, plain))
     try:
         numbers = [number for value in values for number in numbers_in(value)]
     except (TypeError, ValueError, OverflowError):

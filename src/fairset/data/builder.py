@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from fairset.data import access
-from fairset.data.box_styles import infer_style
+from fairset.data.box_styles import are_shares, infer_style
 from fairset.data.checks import check_boxes, settle_size
 from fairset.data.class_map import ClassChange, new_names
 from fairset.data.images import QUARTER_TURNS, Header, header_or_cause
 from fairset.data.schema import IMAGES, LABEL, Dataset, Entry, Problem
 from fairset.data.source import Source
+from fairset.errors import InputError
 
 MAX_BOXES_PER_IMAGE = 5000
-CLASSES_SHOWN = 30
 
 
 class Builder:
@@ -127,8 +127,7 @@ class Builder:
         given = list(self.classes)
         names, unknown = new_names(given, self.source.class_map)
         if unknown:
-            cause = f"no class is called {' or '.join(unknown)}; there are {', '.join(given[:CLASSES_SHOWN])}"
-            self.note("--class-map", "unknown class", cause)
+            self.note("--class-map", "unknown class", unknown)
         if list(names.values()) == given:
             return
         image, position, label, *_ = self._columns()
@@ -148,13 +147,18 @@ class Builder:
         for row in np.flatnonzero(counts > MAX_BOXES_PER_IMAGE):
             self.skip_crowded(self.entries[row], counts[row])
         shapes = np.array([(entry.width, entry.height, entry.turn) for entry in self.entries], np.intc).reshape(-1, 3)
-        size, turn = shapes[:, :2].take(image, 0), shapes[:, 2].take(image)
+        size, turn = shapes[:, :2][image], shapes[:, 2][image]
         stored = np.where(np.isin(shapes[:, 2:], QUARTER_TURNS), shapes[:, 1::-1], shapes[:, :2]).take(image, 0)
         numbers = np.frombuffer(self._numbers).reshape(-1, 4)
         style, is_clear = infer_style(numbers, stored, self.box_formats, self.relative)
         if not is_clear:
             cause = f"few boxes show how their numbers are meant; read as {style.format} (see --field-map)"
             self.note(self.source.path.name, "unclear box format", cause)
+        if self.relative is False and size.any() and are_shares(numbers):
+            raise InputError(
+                f"The boxes of {self.source.path} look like shares of the image's size, as in {numbers[0].tolist()}, "
+                "and must be pixels here. Multiply them by the size."
+            )
         xyxy = style.corners(numbers, stored)
         wanted = (label >= 0) & (counts <= MAX_BOXES_PER_IMAGE)[image]
 

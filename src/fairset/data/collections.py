@@ -1,18 +1,20 @@
 """Image sets without boxes: folders of images, and Parquet files as Hugging Face writes them."""
 
 from collections import Counter
-from pathlib import PurePosixPath
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fairset.data import access
-from fairset.data.files import is_image, parts, split_in, split_of
-from fairset.data.formats import FORMATS, locate, read_as, recognise
+from fairset.data.class_map import class_name, new_names
+from fairset.data.files import is_image, parts, split_in, split_of, stem_key, suffix
+from fairset.data.formats import FORMATS, locate, read_as, recognise, remedy
 from fairset.data.parquet import checked_parquet, description, image_column, is_parquet
 from fairset.data.parquet import image_bytes as image_bytes
-from fairset.data.schema import IMAGES, Dataset
+from fairset.data.schema import IMAGES, Dataset, Problem
 from fairset.data.source import Source
 from fairset.errors import InputError
 
@@ -49,10 +51,8 @@ def label_column(schema: pa.Schema) -> tuple[str | None, list[str]]:
 def _parquet_rows(source: Source, name: str) -> tuple[list[str | None], list[str | None]]:
     """Each row's own name and class."""
     with checked_parquet(source.root / name) as file:
-        if not (field := image_column(file)):
-            raise InputError(
-                f"{name} has no column of image bytes. Its columns are {', '.join(file.schema_arrow.names)}."
-            )
+        field = image_column(file)
+        assert field
         column, classes = label_column(file.schema_arrow)
         names = labels = [None] * file.metadata.num_rows
         if pa.types.is_struct(field.type) and field.type.get_field_index("path") >= 0:
@@ -83,17 +83,44 @@ def _read_parquet(source: Source, files: list[str]) -> Dataset:
     return _dataset(source, "parquet", columns, labels)
 
 
+def _holds_images(path: Path) -> bool:
+    with checked_parquet(path) as file:
+        return image_column(file) is not None
+
+
+def _unread_text(images: list[str], files: list[str]) -> str | None:
+    stems = {stem_key(image)[-1] for image in images}
+    file = next((file for file in files if suffix(file) in (".txt", ".xml") and stem_key(file)[-1] in stems), None)
+    return file and f"Files such as {file} are not YOLO, KITTI or VOC labels, so the set is read as plain images."
+
+
+def _with_mapped_classes(dataset: Dataset) -> Dataset:
+    """An image whose class is ignored stays, without one."""
+    if not dataset.source.class_map:
+        return dataset
+    names, unknown = new_names(list(map(class_name, dataset.classes)), dataset.source.class_map)
+    new = {old: names[class_name(old)] for old in dataset.classes}
+    categories = pa.array(map(new.get, dataset.column("category")), pa.string())
+    table = dataset.table.set_column(IMAGES.get_field_index("category"), "category", categories)
+    problems = [Problem("--class-map", "unknown class", unknown, skipped=False)] if unknown else []
+    return replace(dataset, table=table, classes=sorted(set(filter(None, new.values()))), problems=problems)
+
+
 def read_images(source: Source) -> Dataset:
     """Any set of images: with boxes, with classes, or with nothing."""
     located, files = locate(source)
     listed = files if located.is_folder else [located.path.name]
     if format := recognise(located, files):
         return read_as(format, located, files)
-    if parquet := list(filter(is_parquet, listed)):
-        return _read_parquet(located, parquet)
+    if parquet := [file for file in listed if is_parquet(file) and _holds_images(located.root / file)]:
+        return _with_mapped_classes(_read_parquet(located, parquet))
     if images := list(filter(is_image, listed)):
-        return _read_folder(located, images)
-    raise InputError(f"{source.path} holds no images. Give a folder of images, a Parquet file or a detection data set.")
+        dataset = _with_mapped_classes(_read_folder(located, images))
+        if advice := remedy(located, files) or _unread_text(images, files):
+            dataset.problems.append(Problem(located.path.name, "unread labels", advice, skipped=False))
+        return dataset
+    advice = remedy(located, files) or "Give a folder of images, a Parquet file or a detection data set."
+    raise InputError(f"{source.path} holds no images, and no labels in a format that Fairset knows. {advice}")
 
 
 def require_images(*datasets: Dataset) -> None:

@@ -13,6 +13,7 @@ from fairset.data import access
 from fairset.data.formats import FORMATS, coco, kitti
 from fairset.data.formats.common import Writers
 from fairset.data.images import turn_boxes
+from fairset.data.json_files import no_collections
 from fairset.data.overview import damaged_images
 from fairset.data.parquet import image_bytes, is_parquet
 from fairset.data.schema import Dataset, Edit
@@ -31,13 +32,19 @@ def refuse_inside(out: Path, *sources: Source) -> None:
             raise InputError(f"{out} overlaps the input {path}, which is never written to. Choose an --out elsewhere.")
 
 
+def _make_folders(folder: Path, files: Iterable[str]) -> None:
+    for parent in {file.rpartition("/")[0] for file in files}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
+
+
 def fill(folder: Path, files: Mapping[str, bytes | Callable[[Path], None]]) -> None:
+    _make_folders(folder, files)
     for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if callable(content):
             content(folder / name)
         else:
-            (folder / name).write_bytes(content)
+            with open(f"{folder}/{name}", "wb") as file:  # noqa: PTH123 (a Path takes as long again)
+                file.write(content)
 
 
 def write_files(
@@ -45,8 +52,7 @@ def write_files(
 ) -> None:
     with new_folder(out) as folder:
         fill(folder, files)
-        for parent in {(folder / name).parent for name in copies}:
-            parent.mkdir(parents=True, exist_ok=True)
+        _make_folders(folder, copies)
 
         def place(name: str) -> None:
             # Label files are always copies: an editor would write through a link, into the input.
@@ -111,7 +117,8 @@ def _convertible(dataset: Dataset, to: str) -> np.ndarray:
     return kept
 
 
-def convert(dataset: Dataset, to: str, out: Path) -> list[str]:
+@no_collections()
+def convert(dataset: Dataset, to: str, out: Path, link: bool = False, labels_only: bool = False) -> list[str]:
     """Writes the data set as `to`, and returns what that format could not carry."""
     refuse_inside(out, dataset.source)
     if out.exists() and (out.is_file() or any(out.iterdir())):
@@ -120,17 +127,24 @@ def convert(dataset: Dataset, to: str, out: Path) -> list[str]:
         raise InputError(
             "--to json keeps the layout of a data set that has a JSON file for each image. Choose another."
         )
+    if labels_only and to == "huggingface":
+        raise InputError("Hugging Face's Parquet holds the images, so it can't go with --labels-only.")
     lost = _left_out(dataset)
     try:
         if to != dataset.format:
             kept = _convertible(dataset, to)
             lost += _not_carried(dataset, to, kept)
-            dataset = replace(dataset, table=dataset.table.filter(kept))
-            write_files(out, *with_images(dataset, *FORMATS[to].write(dataset)))
-        elif to == "coco":
-            write_files(out, *with_images(dataset, *coco.merge(dataset, _by_image(dataset, (), set()))))
+            dataset = dataset if kept.all() else replace(dataset, table=dataset.table.filter(kept))
+        if to == dataset.format != "coco":
+            files, copies = edited_copy(dataset)
+            copies = {name: file for name, file in copies.items() if isinstance(file, Path) or not labels_only}
         else:
-            write_files(out, *edited_copy(dataset))
+            merged = to == dataset.format
+            labels, places = (
+                coco.merge(dataset, _by_image(dataset, (), set())) if merged else FORMATS[to].write(dataset)
+            )
+            files, copies = (Writers(labels), {}) if labels_only else with_images(dataset, labels, places)
+        write_files(out, files, copies, link)
     except (OSError, ValueError) as error:  # Such as a name that the file system or XML can't hold.
         raise InputError(f"{out} can't be written: {error}") from error
     return lost
@@ -149,7 +163,9 @@ def _not_carried(dataset: Dataset, to: str, kept: np.ndarray) -> list[str]:
         lost.append(f"{'the classes of ' if to == 'kitti' else ''}{ignored} crowd, DontCare or difficult regions")
     if to == "kitti" and any(kitti.spelt(name) != name for name in dataset.classes):
         lost.append("spaces in class names, which became underscores")
-    if to in ("voc", "kitti", "bdd", "table") and (unused := len(dataset.classes) - len(set(dataset.labels.label))):
+    if to in ("voc", "kitti", "bdd", "table") and (
+        unused := len(dataset.classes) - len(np.unique(dataset.labels.label))
+    ):
         lost.append(f"{unused} classes without a label")
     if len(names := np.array(dataset.names, object)[~kept]):
         lost.append(f"{len(names)} images that are unreadable or have unreadable labels, such as {names[0]}")

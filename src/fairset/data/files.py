@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import unicodedata
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
@@ -11,13 +12,16 @@ from typing import TypeVar
 
 from fairset.data import access
 from fairset.data.images import SUFFIXES
+from fairset.data.source import Source
 from fairset.data.storage import is_remote
 from fairset.errors import InputError
 
 T = TypeVar("T")
+Parser = Callable[[bytes, str, str], T]  # Takes a file's content, name and encoding.
 MAX_LABEL_FILE_BYTES = 2 << 30
 MAX_PER_IMAGE_FILE_BYTES = 32 << 20
 MAX_FOLDER_DEPTH = 100
+PAIRED_SUFFIXES = SUFFIXES | {".txt", ".xml", ".json"}
 CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 # Folders that say what a file is, not which one.
 ROLE_FOLDERS = frozenset({"images", "jpegimages", "image_2", "labels", "annotations", "label_2"})
@@ -71,8 +75,8 @@ def walk(root: Path) -> list[str]:
 
 
 def suffix(name: str) -> str:
-    _, dot, ending = name.rpartition("/")[2].rpartition(".")
-    return dot + ending.lower() if dot else ""
+    _, dot, ending = name.rpartition(".")
+    return dot + ending.lower() if dot and "/" not in ending else ""
 
 
 def is_image(name: str) -> bool:
@@ -83,13 +87,13 @@ def with_suffix(name: str, ending: str) -> str:
     return name[: len(name) - len(suffix(name))] + ending
 
 
-def read_label_bytes(path: Path, limit: int = MAX_LABEL_FILE_BYTES) -> bytes:
+def read_label_bytes(path: Path | str, limit: int = MAX_LABEL_FILE_BYTES) -> bytes:
     try:
         content = access.read_up_to(path, limit)
     except OSError as error:
         raise InputError(f"{path} can't be read: {access.cause(error)}.") from error
     if content is None:
-        raise InputError(f"{path.name} is larger than the limit of {limit >> 20:,} MiB for a file of its kind.")
+        raise InputError(f"{path} is larger than the limit of {limit >> 20:,} MiB for a file of its kind.")
     return content
 
 
@@ -104,16 +108,17 @@ def read_text(path: Path, encoding: str, limit: int = MAX_LABEL_FILE_BYTES) -> s
     return decoded(read_label_bytes(path, limit), path.name, encoding)
 
 
-def read_each(root: Path, files: Iterable[str], read: Callable[[Path], T]) -> Iterator[T | InputError]:
-    """What `read` makes of each file, or why it could not: one bad file does not end a data set."""
+def read_each(source: Source, files: Iterable[str], parse: Parser[T]) -> Iterator[T | InputError]:
+    """What `parse` makes of each image's label file, or why it could not: one bad file does not end a data set."""
+    prefix = access.joined(source.root, "")
 
     def attempt(file: str) -> T | InputError:
         try:
-            return read(root / file)
+            return parse(read_label_bytes(prefix + file, MAX_PER_IMAGE_FILE_BYTES), file, source.encoding)
         except InputError as error:
             return error
 
-    return access.each(attempt, files, root)
+    return access.each(attempt, files, source.root)
 
 
 def read_lines(path: Path, encoding: str) -> list[str]:
@@ -127,21 +132,24 @@ def parts(name: str) -> list[str]:
     return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..") and part[1:] != ":"]
 
 
+def _plain(name: str) -> str:
+    """The same however case and Unicode composition were written."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
 def folded(name: str) -> tuple[str, ...]:
-    """The parts of a name, the same however case and Unicode composition were written."""
-    return tuple(parts(unicodedata.normalize("NFC", name.strip()).casefold()))
+    return tuple(parts(_plain(name)))
 
 
 @functools.lru_cache(4096)
-def _without_role(folder: str) -> str:
-    return "" if folder in ROLE_FOLDERS else AI_HUB_ROLE.sub("", folder)
+def _without_roles(folders: str) -> tuple[str, ...]:
+    return tuple(filter(None, (AI_HUB_ROLE.sub("", name) for name in parts(folders) if name not in ROLE_FOLDERS)))
 
 
 def stem_key(name: str) -> tuple[str, ...]:
     """What an image and its label file have in common."""
-    *folders, file = folded(name) or ("",)
-    known = is_image(file) or suffix(file) in (".txt", ".xml", ".json")
-    return (*filter(None, map(_without_role, folders)), with_suffix(file, "") if known else file)
+    folders, _, file = _plain(name).replace("\\", "/").rpartition("/")
+    return (*_without_roles(folders), file.rpartition(".")[0] if suffix(file) in PAIRED_SUFFIXES else file)
 
 
 def split_in(words: Iterable[str]) -> str | None:
@@ -157,8 +165,13 @@ def split_named(text: object) -> str | None:
     return split_in(re.split(r"[_. -]", str(text))) if text else None
 
 
+@functools.lru_cache(4096)
+def _split_of_folders(folders: str) -> str | None:
+    return split_in(parts(folders))
+
+
 def split_of(name: str) -> str | None:
-    return split_in(parts(name)[:-1]) if "/" in name or "\\" in name else None
+    return _split_of_folders(name.replace("\\", "/").rpartition("/")[0])
 
 
 class Finder:
@@ -174,10 +187,22 @@ class Finder:
         return dict.fromkeys(filter(is_image, walk(self.root)) if self._files is None else self._files)
 
     @functools.cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
+    def _sorted(self) -> list[str]:
+        return sorted(self._images)
+
+    @functools.cached_property
+    def _by_key(self) -> dict[tuple[str, ...], list[str]]:
         index = defaultdict(list)
         for file in self._images:
-            index[stem_key(file)[-1]].append(file)
+            index[stem_key(file)].append(file)
+        return index
+
+    @functools.cached_property
+    def _by_ending(self) -> dict[tuple[str, ...], list[str]]:
+        index: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for key, files in self._by_key.items():
+            for start in range(len(key)):
+                index[key[start:]] += files
         return index
 
     def within(self, *folders: str) -> "Finder":
@@ -187,7 +212,8 @@ class Finder:
         if folder not in self._below:
             below = None
             if self._remote or self._files is not None:
-                below = [file[len(folder) + 1 :] for file in self._images if file.startswith(f"{folder}/")]
+                start, end = (bisect_left(self._sorted, folder + mark) for mark in "/0")  # 0 follows the slash.
+                below = [file[len(folder) + 1 :] for file in self._sorted[start:end]]
             self._below[folder] = Finder(self.root / folder, below)
         return self._below[folder]
 
@@ -210,14 +236,15 @@ class Finder:
 
     def candidates(self, name: str) -> list[str]:
         """The files that fit the name best."""
-        key = stem_key(name)
-        if not (named := self._by_stem.get(key[-1])):
+        if same := self._by_key.get(key := stem_key(name)):
+            return same if len(same) == 1 else [file for file in same if folded(file)[-1] == folded(name)[-1]] or same
+        if key[-1:] not in self._by_ending:
             return []
-        if len(named) > 1 and (same := [file for file in named if stem_key(file) == key]):
-            return [file for file in same if folded(file)[-1] == folded(name)[-1]] or same
-        fitting = [file for file in named if all(a == b for a, b in zip(stem_key(file)[::-1], key[::-1], strict=False))]
+        shorter = [file for start in range(1, len(key)) for file in self._by_key.get(key[start:], ())]
+        if fitting := self._by_ending.get(key):
+            return fitting + shorter if shorter else fitting
         # A path from another machine says nothing about our folders.
-        return fitting or (named if PureWindowsPath(name).anchor or "://" in name else [])
+        return shorter or (self._by_ending[key[-1:]] if PureWindowsPath(name).anchor or "://" in name else [])
 
     def find(self, name: str) -> str | None:
         found = self.candidates(name)

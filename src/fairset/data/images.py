@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from fairset.data import access
 from fairset.data.storage import is_remote
@@ -26,6 +26,16 @@ ORDINARY_PIXELS = 100_000_000
 HEADER_BYTES = 1 << 16
 Header = tuple[int, int, int]  # Upright width and height, and the EXIF orientation.
 QUARTER_TURNS = (5, 6, 7, 8)
+# By EXIF orientation. Pillow's own function copies every image, and fails on EXIF data that it can't write again.
+TRANSPOSITIONS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # Pillow refuses images above 178 megapixels, which is our limit too. It warns from half of that, where real ones exist.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -109,7 +119,10 @@ def damage(source: str | bytes) -> str | None:
     """Why an image whose header is sound can't be decoded. A JPEG or PNG that ends as it should is taken as whole."""
     try:
         if not (source if isinstance(source, bytes) else access.ending(source, 8)).endswith(ENDINGS):
-            decode(source, pixels=1)
+            with _opened(source) as image:
+                if image.format != "WEBP":  # Whose length is checked when it is opened.
+                    image.draft(None, (1, 1))
+                    image.load()
     except UnreadableImage as error:
         return str(error)
     except OSError as error:
@@ -129,11 +142,16 @@ def decode(source: str | bytes, pixels: int | None = None) -> Image.Image:
         if pixels:
             scale = (pixels / (image.width * image.height)) ** 0.5
             image.draft(None, (max(1, int(image.width * scale)), max(1, int(image.height * scale))))
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I"):
+        transposition = None if image.format == "TIFF" else TRANSPOSITIONS.get(_upright_size(image)[2])
+        image.load()  # Which turns a TIFF.
+        upright = image if transposition is None else image.transpose(transposition)
+        if upright.mode == "F":
+            upright = upright.point(lambda value: value * 255) if np.max(upright) <= 1 else upright
+        elif upright.mode.startswith("I"):
             upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
         if upright.has_transparency_data:
-            upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
+            layer = upright if upright.mode == "RGBA" else upright.convert("RGBA")
+            (upright := Image.new("RGB", layer.size, "white")).paste(layer, mask=layer)
         return upright if upright.mode == "RGB" else upright.convert("RGB")
 
 

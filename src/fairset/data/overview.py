@@ -7,7 +7,7 @@ import numpy as np
 
 from fairset.data import access
 from fairset.data.boxes import Boxes, side
-from fairset.data.images import damage
+from fairset.data.images import UnreadableImage, damage
 from fairset.data.parquet import image_bytes, is_parquet
 from fairset.data.schema import Dataset, Problem
 
@@ -28,16 +28,14 @@ def class_counts(labels: Boxes, classes: int) -> tuple[np.ndarray, np.ndarray]:
 
 def damaged_images(dataset: Dataset) -> dict[int, str]:
     """By row, why an image with a sound header can't be decoded."""
-    paths, positions, rows = (
-        dataset.column("path"),
-        dataset.column("position"),
-        np.flatnonzero(dataset.present).tolist(),
-    )
-
-    packed = dataset.format == "huggingface"
+    paths, positions = dataset.column("path"), dataset.column("position")
+    rows, packed = np.flatnonzero(dataset.present).tolist(), dataset.format in ("huggingface", "parquet")
 
     def cause(row: int) -> str | None:
-        return damage(image_bytes(paths[row], positions[row]) if packed and is_parquet(paths[row]) else paths[row])
+        try:
+            return damage(image_bytes(paths[row], positions[row]) if packed and is_parquet(paths[row]) else paths[row])
+        except UnreadableImage as error:
+            return str(error)
 
     # A Parquet file is read from its first row to its last.
     where = None if packed else dataset.source.images or dataset.source.path
@@ -47,6 +45,8 @@ def damaged_images(dataset: Dataset) -> dict[int, str]:
 def overview(dataset: Dataset) -> dict[str, Any]:
     labels = dataset.labels[~dataset.labels.ignore] if dataset.labels.ignore.any() else dataset.labels
     boxes, images = class_counts(labels, len(dataset.classes))
+    whole = Counter(dataset.column("category"))
+    images += np.array([whole[name] for name in dataset.classes], int)
     damaged = [
         Problem(dataset.names[row], "unreadable image", cause, True) for row, cause in damaged_images(dataset).items()
     ]

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,8 +21,10 @@ from fairset.data.storage import is_remote
 from fairset.errors import InputError
 
 MAX_ROWS = 20_000_000
+MAX_VALUES = 500_000_000
 MAX_ROW_GROUP_BYTES = 4 << 30
 ROWS_AT_ONCE = 256
+_last = threading.local()  # The row group that each thread read last.
 
 
 def is_parquet(name: str) -> bool:
@@ -37,9 +40,11 @@ def checked_parquet(path: Path) -> Iterator[pq.ParquetFile]:
     """A user's file. A small one can unpack to any size, so its footer is checked first."""
     try:
         file = open_parquet(path)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        if file.metadata.num_rows > MAX_ROWS or any(g.total_byte_size > MAX_ROW_GROUP_BYTES for g in groups):
-            limit = f"{MAX_ROWS:,} rows, and {MAX_ROW_GROUP_BYTES >> 30} GiB in a row group"
+        groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+        values = sum(group.column(column).num_values for group in groups for column in range(group.num_columns))
+        largest = max((group.total_byte_size for group in groups), default=0)
+        if file.metadata.num_rows > MAX_ROWS or values > MAX_VALUES or largest > MAX_ROW_GROUP_BYTES:
+            limit = f"{MAX_ROWS:,} rows, {MAX_VALUES:,} values, and {MAX_ROW_GROUP_BYTES >> 30} GiB in a row group"
             raise InputError(f"{path.name} is larger than the limit of {limit}. Split it.")
         yield file
     except (pa.ArrowException, OSError) as error:
@@ -69,11 +74,13 @@ def fitted(value: Any, kind: pa.DataType) -> Any:
     return round(float(value)) if pa.types.is_integer(kind) and isinstance(value, float | bool | str) else value
 
 
-@functools.lru_cache(1)
-def _row_group(path: str, _version: str, group: int) -> pa.ChunkedArray:
-    file = open_parquet(path)
-    column = file.read_row_group(group, [image_column(file).name], use_threads=False)[0]  # type: ignore[union-attr]
-    return pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column
+def _row_group(path: str, version: str, group: int) -> pa.ChunkedArray:
+    if getattr(_last, "key", None) != (path, version, group):
+        file = open_parquet(path)
+        column = file.read_row_group(group, [image_column(file).name], use_threads=False)[0]  # type: ignore[union-attr]
+        _last.images = pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column
+        _last.key = path, version, group
+    return _last.images
 
 
 @functools.lru_cache(8)

@@ -26,6 +26,7 @@ FORMATS: dict[str, ModuleType] = {
     "huggingface": huggingface,
 }
 FILES_TRIED = 200
+KNOWN = "Give COCO, YOLO, VOC, KITTI, BDD100K or CVAT labels, a table of boxes, or Hugging Face's Parquet."
 XML_ROOTS = {"voc": re.compile(rb"<annotation[\s>]"), "cvat": cvat.OPENING}
 LINES = {
     "yolo": re.compile(rb"^(\xef\xbb\xbf|\xff\xfe)?[ \t]*\d[\d.]*([ \t,;]+-?[\d.][\d.e-]*){4}", re.M),
@@ -34,7 +35,8 @@ LINES = {
 
 
 def _sample(source: Source, files: list[str]) -> Iterator[bytes]:
-    return common.openings(source, files[:: len(files) // FILES_TRIED + 1], 4096)
+    openings = common.openings(source, files[:: len(files) // FILES_TRIED + 1], 4096)
+    return (text.replace(b"\r", b"\n") for text in openings)
 
 
 def _voted(openings: Iterator[bytes], patterns: dict[str, re.Pattern[bytes]]) -> str | None:
@@ -91,16 +93,17 @@ def read_as(format: str, source: Source, files: list[str]) -> Dataset:
         raise InputError(f"The labels of {source.path} do not fit in memory. Read a part of them.") from error
 
 
-def _remedy(source: Source, files: list[str]) -> str:
+def remedy(source: Source, files: list[str]) -> str | None:
+    """How to have the files read that may be labels in no known format."""
     if found := common.with_suffixes(source, files, ".json"):
         return mapped_json.remedy(source, found[0])
     if found := common.with_suffixes(source, files, *table.SUFFIXES):
         return table.remedy(source, found[0])
-    return "Give COCO, YOLO, VOC, KITTI, BDD100K or CVAT labels, a table of boxes, or Hugging Face's Parquet."
+    return None
 
 
 def read_dataset(source: Source) -> Dataset:
     source, files = locate(source)
     if not (format := recognise(source, files)):
-        raise InputError(f"{source.path} is in no format that Fairset knows. {_remedy(source, files)}")
+        raise InputError(f"{source.path} is in no format that Fairset knows. {remedy(source, files) or KNOWN}")
     return read_as(format, source, files)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import PurePosixPath
 from typing import Any
@@ -112,7 +113,7 @@ def read(builder: Builder, files: list[str]) -> list[str]:
     return listing.finish()
 
 
-def _box(xyxy: tuple[float, ...]) -> dict[str, float]:
+def _box(xyxy: Sequence[float]) -> dict[str, float]:
     return {edge: round(value, 4) for edge, value in zip(EDGES, xyxy, strict=True)}
 
 
@@ -178,19 +179,19 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
 
 def write(dataset: Dataset) -> tuple[Files, list[str]]:
     frames, places, count = defaultdict(list), [], 0
-    for name, image in zip(common.flat_names(dataset), dataset.table.to_pylist(), strict=True):
+    for name, (image, own) in zip(common.flat_names(dataset), common.labelled(dataset), strict=True):
         labels = [
             {
                 "id": str(id),
-                "category": dataset.classes[label["label"]],
-                "attributes": {"crowd": label["ignore"]},
-                "box2d": _box(common.box_of(label)),
+                "category": dataset.classes[label],
+                "attributes": {"crowd": ignore},
+                "box2d": _box(xyxy),
             }
-            for id, label in enumerate(image["labels"], count + 1)
+            for id, (label, xyxy, ignore) in enumerate(own, count + 1)
         ]
         count += len(labels)
         size = {"size": {"width": image["width"], "height": image["height"]}} if image["width"] else {}
-        frame = {"name": name.name, **size, "attributes": dict(image["fields"] or ()), "labels": labels}
+        frame = {"name": name, **size, "attributes": dict(image["fields"] or ()), "labels": labels}
         frames[image["split"] or "labels"].append(frame)
-        places.append("/".join(filter(None, ("images", image["split"], name.name))))
+        places.append("/".join(filter(None, ("images", image["split"], name))))
     return {f"{split}.json": dump_json(content) for split, content in frames.items()}, places

@@ -170,6 +170,8 @@ def read(builder: Builder, files: list[str]) -> list[str]:
                 f"{file} is not a COCO data set: it has no list of `images`. "
                 "For one JSON file for each image, give the folder and a --field-map."
             )
+        if odd := [name for name in content if name.strip().lower() in ("annotations", "annotation")]:
+            raise InputError(f"{file} has `{odd[0]}` where COCO has `annotations`. Rename it.")
         classes = _classes(builder, file, content.get("categories") or [])
         builder.class_ids |= classes
         rows = _read_images(builder, listing, file, content.pop("images"))

@@ -1,10 +1,15 @@
 """Writes COCO: an edited copy of its files, all of them as one, or any other data set."""
 
 import json
+from itertools import count
 from typing import Any
 
+import msgspec
+import numpy as np
+
+from fairset.data.boxes import area, extent
 from fairset.data.class_map import class_name
-from fairset.data.formats.common import Edits, Files, box_of
+from fairset.data.formats.common import Edits, Files
 from fairset.data.formats.listing import by_file
 from fairset.data.json_files import dump_json, key, load_json, next_id
 from fairset.data.schema import Dataset, Edit
@@ -12,15 +17,29 @@ from fairset.data.schema import Dataset, Edit
 IMAGE_KEYS = frozenset({"id", "file_name", "width", "height", "split"})
 
 
+class _Annotation(msgspec.Struct):
+    id: int
+    image_id: int
+    category_id: int
+    bbox: list[float]
+    area: float
+    iscrowd: int
+
+
+def _in_ascii(content: Any) -> msgspec.Raw:
+    """pycocotools opens a file in the system's own encoding."""
+    return msgspec.Raw(json.dumps(content))
+
+
 def category_name(category: dict[str, Any]) -> str:
     return class_name(category.get("name") or category["id"])
 
 
-def _box(xyxy: tuple[float, ...], digits: int) -> dict[str, Any]:
+def _box(xyxy: tuple[float, ...]) -> dict[str, Any]:
     x1, y1, x2, y2 = xyxy
     return {
-        "bbox": [round(v, digits) for v in (x1, y1, x2 - x1, y2 - y1)],
-        "area": round((x2 - x1) * (y2 - y1), digits),
+        "bbox": [round(v, 2) for v in (x1, y1, x2 - x1, y2 - y1)],
+        "area": round((x2 - x1) * (y2 - y1), 2),
     }
 
 
@@ -59,7 +78,7 @@ def _edited(dataset: Dataset, file: str, edits: list[Edit], dropped: set[int]) -
                 categories.append({"id": category_ids[name], "name": name})
             annotation["category_id"] = category_ids[name]
         if edit.xyxy:
-            annotation |= _box(edit.xyxy, 2)
+            annotation |= _box(edit.xyxy)
     gone = {int(positions[row]) for row in dropped}
     gone_ids = {key(images[position].get("id")) for position in gone}
     content["images"] = [image for position, image in enumerate(images) if position not in gone]
@@ -77,17 +96,21 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
 
 
 def write(dataset: Dataset) -> tuple[Files, list[str]]:
-    images, annotations = [], list[dict[str, Any]]()
-    for id, image in enumerate(dataset.table.to_pylist(), 1):
+    images, labels = [], dataset.labels
+    rows = dataset.table.select(["place", "width", "height", "split", "fields"]).to_pylist()
+    for id, image in enumerate(rows, 1):
         images.append({"id": id, "file_name": image["place"], "width": image["width"], "height": image["height"]})
         images[-1] |= {"split": image["split"]} if image["split"] else {}
         images[-1] |= {name: value for name, value in image["fields"] or () if name not in IMAGE_KEYS}
-        for label in image["labels"]:
-            ids = {"id": len(annotations) + 1, "image_id": id, "category_id": label["label"] + 1}
-            annotations.append(ids | _box(box_of(label), 4) | {"iscrowd": int(label["ignore"])})
-    categories = [{"id": id, "name": name} for id, name in enumerate(dataset.classes, 1)]
-    content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-    return {"labels.json": json.dumps(content).encode()}, dataset.table["place"].to_pylist()
+    boxes = np.hstack([labels.xyxy[:, :2], extent(labels.xyxy)]).round(4)
+    columns = (labels.image + 1, labels.label + 1, boxes, area(labels.xyxy).round(4), labels.ignore.astype(int))
+    content = {
+        "info": {},
+        "images": _in_ascii(images),
+        "annotations": list(map(_Annotation, count(1), *(column.tolist() for column in columns))),
+        "categories": _in_ascii([{"id": id, "name": name} for id, name in enumerate(dataset.classes, 1)]),
+    }
+    return {"labels.json": msgspec.json.encode(content)}, dataset.table["place"].to_pylist()
 
 
 def merge(dataset: Dataset, edits: Edits) -> tuple[Files, list[str]]:

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -12,8 +13,9 @@ import numpy as np
 from fairset.data import access
 from fairset.data.builder import MAX_BOXES_PER_IMAGE, Builder
 from fairset.data.files import (
-    MAX_PER_IMAGE_FILE_BYTES,
     Finder,
+    Parser,
+    decoded,
     is_image,
     read_each,
     read_label_bytes,
@@ -24,8 +26,9 @@ from fairset.data.files import (
     stem_key,
     suffix,
     walk,
+    with_suffix,
 )
-from fairset.data.schema import EDGES, Dataset, Edit, Entry
+from fairset.data.schema import Dataset, Edit, Entry
 from fairset.data.source import Source
 from fairset.errors import InputError
 
@@ -35,17 +38,27 @@ Files = dict[str, bytes]
 # Large files come as functions that write them to the path that they are given.
 Writers = dict[str, bytes | Callable[[Path], None]]
 Edits = Mapping[int, Sequence[Edit]]
+SPLIT_LIST = re.compile(r"(^|/)[a-z]+\.txt$", re.I)
 NOT_LABELS = re.compile(
     r"(^|/)(imagesets/.*|(readme|licen[cs]e|notes|requirements|_?classes|labelmap|label_colors)(\.\w+)?\.txt)$", re.I
 )
 
 
 def number(value: float, digits: int = 2) -> str:
-    return np.format_float_positional(value, digits, trim="-")
+    return f"{value:.{digits}f}".rstrip("0").rstrip(".")
 
 
-def box_of(label: dict[str, Any]) -> tuple[float, ...]:
-    return tuple(label[edge] for edge in EDGES)
+def per_image(dataset: Dataset, values: Iterable[T]) -> Iterator[list[T]]:
+    """Values for all labels, as a list for each image."""
+    rest = iter(values)
+    return (list(islice(rest, count)) for count in np.bincount(dataset.labels.image, minlength=len(dataset)).tolist())
+
+
+def labelled(dataset: Dataset) -> Iterator[tuple[dict[str, Any], list[tuple[int, list[float], bool]]]]:
+    """Each image's row, and the class and box of each of its labels, and whether it is ignored."""
+    labels = dataset.labels
+    boxes = zip(labels.label.tolist(), labels.xyxy.tolist(), labels.ignore.tolist(), strict=True)
+    return zip(dataset.table.drop_columns("labels").to_pylist(), per_image(dataset, boxes), strict=True)
 
 
 def is_set(flag: Any) -> bool:
@@ -78,11 +91,11 @@ def openings(source: Source, files: list[str], count: int = 1 << 16) -> Iterator
 
 def split_lists(files: list[str]) -> dict[str, str]:
     """Text files that list a split's images, and that split. VOC's lists for other tasks are left out."""
-    names = {file: PurePosixPath(file) for file in files if suffix(file) == ".txt"}
+    names = {file: PurePosixPath(file) for file in files if SPLIT_LIST.search(file)}
     lists = {
         file: split_in([name.stem])
         for file, name in names.items()
-        if name.parent.name.lower() in ("", "main", "imagesets") and name.stem.isalpha()
+        if name.parent.name.lower() in ("", "main", "imagesets")
     }
     return {file: split for file, split in lists.items() if split}
 
@@ -117,7 +130,7 @@ class Layout:
             return found[0]
         return None
 
-    def pair_all(self, label_files: list[str], name_in: Callable[[Path], str]) -> None:
+    def pair_all(self, label_files: list[str], name_in: Parser[str]) -> None:
         """For label files that also name their image. Those whose own name finds one choose first."""
         unsure = []
         for file in label_files:
@@ -125,14 +138,14 @@ class Layout:
                 self.pair(file)
             else:
                 unsure.append(file)
-        for file, given in zip(unsure, read_each(self.source.root, unsure, name_in), strict=True):
+        for file, given in zip(unsure, read_each(self.source, unsure, name_in), strict=True):
             given = "" if isinstance(given, InputError) else given
-            self.pair(file, str(PurePosixPath(file).parent / given), given)
+            self.pair(file, *([str(PurePosixPath(file).parent / given), given] if given else []))
 
     def text_label_files(self) -> list[str]:
         """An image may well be called train.jpg or notes.jpg."""
         usual = set(text_label_files(self.files))
-        others = (file for file in self.files if suffix(file) == ".txt" and file not in usual)
+        others = (file for file in self.files if file not in usual and suffix(file) == ".txt")
         folders = {file.rpartition("/")[0] for file in usual}
         return sorted(
             usual | {file for file in others if file.rpartition("/")[0] in folders and self.finder.find(file)}
@@ -171,9 +184,9 @@ class Layout:
         self.files = [file for file in self.files if file not in used]
         return rows
 
-    def contents(self, rows: dict[str, int], read: Callable[[Path], T]) -> Iterator[tuple[int, T]]:
+    def contents(self, rows: dict[str, int], parse: Parser[T]) -> Iterator[tuple[int, T]]:
         """Image row and content of every label file that can be read."""
-        for (file, row), content in zip(rows.items(), read_each(self.source.root, rows, read), strict=True):
+        for (file, row), content in zip(rows.items(), read_each(self.source, rows, parse), strict=True):
             if isinstance(content, InputError):
                 self.builder.skip_image(self.builder.entries[row], file, "malformed label file", str(content))
             else:
@@ -181,9 +194,7 @@ class Layout:
 
     def lines(self, rows: dict[str, int]) -> Iterator[tuple[int, int, list[str]]]:
         """Image row, line number and fields of every line in the label files."""
-        for row, text in self.contents(
-            rows, lambda path: read_text(path, self.source.encoding, MAX_PER_IMAGE_FILE_BYTES)
-        ):
+        for row, text in self.contents(rows, decoded):
             lines = text.splitlines()
             if (
                 len(lines) > MAX_BOXES_PER_IMAGE
@@ -272,26 +283,23 @@ def image_lists(dataset: Dataset) -> set[str]:
     }
 
 
-def flat_names(dataset: Dataset) -> list[PurePosixPath]:
+def flat_names(dataset: Dataset) -> list[str]:
     """File names for one folder: an image's own, or with its folders in front where two would share a label file."""
-    places = [PurePosixPath(place) for place in dataset.table["place"].to_pylist()]
-    rows = defaultdict(list)
-    for row, place in enumerate(places):
-        rows[stem_key(place.name)].append(row)
-    names = [PurePosixPath(place.name) for place in places]
+    places = dataset.table["place"].to_pylist()
+    names, rows = [place.rpartition("/")[2] for place in places], defaultdict(list)
+    for row, name in enumerate(names):
+        rows[stem_key(name)].append(row)
     for row in (row for shared in rows.values() if len(shared) > 1 for row in shared):
-        names[row] = PurePosixPath(
-            "_".join((*places[row].parent.parts, places[row].stem, str(row))) + places[row].suffix
-        )
+        names[row] = with_suffix(places[row].replace("/", "_"), f"_{row}{PurePosixPath(places[row]).suffix}")
     return names
 
 
-def write_split_lists(dataset: Dataset, names: list[PurePosixPath], folder: str) -> Files:
-    lists: dict[str, str] = defaultdict(str)
+def write_split_lists(dataset: Dataset, names: list[str], folder: str) -> Files:
+    lists = defaultdict(list)
     for name, split in zip(names, dataset.table["split"].to_pylist(), strict=True):
         if split:
-            lists[f"{folder}/{split}.txt"] += f"{name.stem}\n"
-    return {file: text.encode() for file, text in lists.items()}
+            lists[f"{folder}/{split}.txt"].append(with_suffix(name, "\n"))
+    return {file: "".join(lines).encode() for file, lines in lists.items()}
 
 
 def relocated_lists(dataset: Dataset, lists: Iterable[str], changed: Files) -> Files:

@@ -2,12 +2,13 @@
 
 import math
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 
 import numpy as np
 from lxml import etree
 
-from fairset.data.box_styles import numbers_in
+from fairset.data.box_styles import decimals, numbers_in
 from fairset.data.builder import Builder
 from fairset.data.class_map import class_name
 from fairset.data.fields import Annotators, scalars
@@ -37,7 +38,7 @@ def _bounds(shape: etree._Element) -> tuple[list[float], bool]:
 
     def values(*names: str) -> list[float]:
         try:
-            return [float(shape.get(name, "").replace(",", ".")) for name in names]
+            return decimals([shape.get(name, "") for name in names])
         except ValueError:
             raise ValueError(f"expected numbers in {', '.join(names)}") from None
 
@@ -61,6 +62,12 @@ def _bounds(shape: etree._Element) -> tuple[list[float], bool]:
     return [x - across, y - down, x + across, y + down], True
 
 
+def _segments(task: etree._Element) -> list[tuple[int, int, str]]:
+    """Each job's last frame, first frame and id, in order."""
+    texts = ([text_of(job, tag) for tag in ("stop", "start", "id")] for job in task.iterfind("segments/segment"))
+    return sorted((int(stop), int(start), id) for stop, start, id in texts if stop.isdecimal() and start.isdecimal())
+
+
 class _Tasks:
     """What the file's <meta> says about the task and the job that an image belongs to."""
 
@@ -68,6 +75,7 @@ class _Tasks:
         self._tasks = {text_of(task, "id"): task for task in root.iterfind("meta//task")}
         self._only = next(iter(self._tasks.values()), root.find("meta/job"))
         self._starts: dict[str | None, int] = {}
+        self._known: dict[etree._Element, tuple[dict[str, str], list[tuple[int, int, str]]]] = {}
 
     def of(self, item: etree._Element) -> etree._Element | None:
         return self._tasks.get(item.get("task_id", ""), self._only)
@@ -78,11 +86,13 @@ class _Tasks:
         # In a project, frames are numbered on from one task to the next.
         frame -= self._starts.setdefault(item.get("task_id"), frame) if len(self._tasks) > 1 else 0
         job = item.get("job_id") or (text_of(task, "id") if task.tag == "job" else "")
-        for segment in () if job else task.iterfind("segments/segment"):
-            start, stop = text_of(segment, "start"), text_of(segment, "stop")
-            if not job and start.isdecimal() and stop.isdecimal() and int(start) <= frame <= int(stop):
-                job = text_of(segment, "id")
-        return {"task": text_of(task, "name"), "job": job, "annotator": text_of(task, "assignee/username")}
+        if task not in self._known:
+            about = {"task": text_of(task, "name"), "annotator": text_of(task, "assignee/username")}
+            self._known[task] = about, _segments(task)
+        about, segments = self._known[task]
+        if not job and (place := bisect_left(segments, (frame,))) < len(segments) and segments[place][1] <= frame:
+            job = segments[place][2]
+        return about | {"job": job}
 
 
 def _images(root: etree._Element) -> Iterator[tuple[int, int, str, etree._Element]]:

@@ -1,6 +1,7 @@
 """Writes CVAT's XML: an edited copy, or any other data set."""
 
 import re
+from collections.abc import Sequence
 from copy import deepcopy
 
 from lxml import etree
@@ -33,7 +34,7 @@ def frame_of(shape: etree._Element) -> int:
     return int(frame) if (frame := shape.get("frame", "")).isdecimal() and len(frame) < 10 else -1
 
 
-def _place(shape: etree._Element, xyxy: tuple[float, ...]) -> etree._Element:
+def _place(shape: etree._Element, xyxy: Sequence[float]) -> etree._Element:
     shape.tag = "box"
     for name in OUTLINE:
         shape.attrib.pop(name, "")
@@ -146,13 +147,13 @@ def write(dataset: Dataset) -> tuple[Files, list[str]]:
     flags = [flag] if dataset.labels.ignore.any() else []
     labels = (E.label(E.name(name), E.type("any"), E.attributes(*map(deepcopy, flags))) for name in dataset.classes)
     root, places = E.annotations(E.version("1.1"), E.meta(E.project(E.labels(*labels)))), []
-    for id, (name, image) in enumerate(zip(common.flat_names(dataset), dataset.table.to_pylist(), strict=True)):
-        element = E.image(id=str(id), name=name.name, width=str(image["width"]), height=str(image["height"]))
+    for id, (name, (image, own)) in enumerate(zip(common.flat_names(dataset), common.labelled(dataset), strict=True)):
+        element = E.image(id=str(id), name=name, width=str(image["width"]), height=str(image["height"]))
         element.attrib.update({"subset": image["split"]} if image["split"] else {})
-        for label in image["labels"]:
-            element.append(box := _place(_new_box(), common.box_of(label)))
-            box.set("label", dataset.classes[label["label"]])
-            box.extend([E.attribute("true", name="ignore")] if label["ignore"] else [])
+        for label, xyxy, ignore in own:
+            element.append(box := _place(_new_box(), xyxy))
+            box.set("label", dataset.classes[label])
+            box.extend([E.attribute("true", name="ignore")] if ignore else [])
         root.append(element)
-        places.append("/".join(filter(None, ("images", image["split"], name.name))))
+        places.append("/".join(filter(None, ("images", image["split"], name))))
     return {"annotations.xml": etree.tostring(root, encoding="utf-8", xml_declaration=True, pretty_print=True)}, places

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from operator import itemgetter
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -25,7 +26,7 @@ from fairset.data.formats.table_columns import first_of
 from fairset.data.images import extension, header_or_cause
 from fairset.data.json_files import key, next_id
 from fairset.data.parquet import ROWS_AT_ONCE, checked_parquet, description, fitted, image_bytes, image_column
-from fairset.data.schema import Dataset, Edit, Entry
+from fairset.data.schema import EDGES, Dataset, Edit, Entry
 from fairset.data.source import Source
 from fairset.errors import InputError
 
@@ -306,7 +307,7 @@ def _write_split(dataset: Dataset, images: pa.Table, target: Path) -> None:
     schema = pa.schema(columns | dict.fromkeys(fields, pa.string()), metadata)
 
     def row(image: dict[str, Any]) -> dict[str, Any]:
-        boxes = [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in map(common.box_of, image["labels"])]
+        boxes = [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in map(itemgetter(*EDGES), image["labels"])]
         objects = {
             "bbox": boxes,
             "area": [width * height for *_, width, height in boxes],

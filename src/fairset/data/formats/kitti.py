@@ -1,27 +1,28 @@
 """KITTI: a text file per image, with a class name, a pixel box and 3D fields on each line."""
 
 import re
+from collections.abc import Sequence
 
+from fairset.data.box_styles import decimals
 from fairset.data.builder import Builder
 from fairset.data.class_map import class_name
+from fairset.data.files import with_suffix
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
 from fairset.data.schema import Dataset, Edit
 
 DONT_CARE = "DontCare"
 FIELDS = 15
+WORD = re.compile(r"[^\W\d_eE]")
 # KITTI's own values for "not known", before and after the box.
 UNKNOWN_BEFORE, UNKNOWN_AFTER = ["0", "0", "-10"], ["-1", "-1", "-1", "-1000", "-1000", "-1000", "-10"]
 
 
 def name_length(fields: list[str]) -> int:
     """Some tools write class names with spaces in them."""
-    return max(
-        1,
-        next(
-            (n for n in range(len(fields), 0, -1) if any(map(str.isalpha, fields[n - 1].lower().replace("e", "")))), 1
-        ),
-    )
+    if len(fields) == FIELDS and not WORD.search(" ".join(fields[1:])):
+        return 1
+    return next((n for n in range(len(fields), 0, -1) if WORD.search(fields[n - 1])), 1)
 
 
 def read(builder: Builder, files: list[str]) -> list[str]:
@@ -35,7 +36,7 @@ def read(builder: Builder, files: list[str]) -> list[str]:
         try:
             if len(values) not in (FIELDS - 1, FIELDS):
                 raise ValueError(f"expected a class and {FIELDS - 1} numbers, got {len(values)}")
-            box = [float(value.replace(",", ".")) for value in values[3:7]]
+            box = decimals(values[3:7])
         except ValueError as error:
             builder.skip_label(row, f"line {position + 1}", str(error))
             continue
@@ -53,7 +54,7 @@ def spelt(name: str) -> str:
     return re.sub(r"\s+|^#", "_", name)
 
 
-def _row(name: str, xyxy: tuple[float, ...]) -> list[str]:
+def _row(name: str, xyxy: Sequence[float]) -> list[str]:
     return [name, *UNKNOWN_BEFORE, *(common.number(edge, 4) for edge in xyxy), *UNKNOWN_AFTER]
 
 
@@ -73,7 +74,7 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
 def write(dataset: Dataset) -> tuple[Files, list[str]]:
     names, classes = common.flat_names(dataset), list(map(spelt, dataset.classes))
     files = common.write_split_lists(dataset, names, "ImageSets")
-    for name, labels in zip(names, dataset.table["labels"].to_pylist(), strict=True):
-        rows = (_row(DONT_CARE if row["ignore"] else classes[row["label"]], common.box_of(row)) for row in labels)
-        files[f"label_2/{name.stem}.txt"] = "".join(" ".join(row) + "\n" for row in rows).encode()
+    for name, (_, labels) in zip(names, common.labelled(dataset), strict=True):
+        rows = (_row(DONT_CARE if ignore else classes[label], box) for label, box, ignore in labels)
+        files[f"label_2/{with_suffix(name, '.txt')}"] = "".join(" ".join(row) + "\n" for row in rows).encode()
     return files, [f"image_2/{name}" for name in names]

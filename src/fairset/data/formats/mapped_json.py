@@ -10,7 +10,7 @@ from fairset.data.box_styles import BOX_FORMATS, four_numbers, numbers_in, respe
 from fairset.data.builder import Builder
 from fairset.data.class_map import class_name
 from fairset.data.fields import Annotators, scalars
-from fairset.data.files import MAX_PER_IMAGE_FILE_BYTES
+from fairset.data.files import MAX_PER_IMAGE_FILE_BYTES, with_suffix
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
 from fairset.data.json_files import dump_json, load_json, next_id, parse_json
@@ -143,9 +143,9 @@ def read(builder: Builder, files: list[str]) -> list[str]:
     common.take_box_style(builder, BOX_FORMATS)
     layout.pair_all(
         common.with_suffixes(source, files, ".json"),
-        lambda path: str(get(_load(source, path), source.field_map.get("image")) or path.name),
+        lambda *file: str(get(parse_json(*file), source.field_map.get("image")) or ""),
     )
-    for row, document in layout.contents(layout.add_images(), lambda path: _load(source, path)):
+    for row, document in layout.contents(layout.add_images(), parse_json):
         _read_document(builder, row, document)
     if not builder.classes and "labels without a box" in builder.extras:
         example = next(iter(layout.label_file.values()))
@@ -219,15 +219,17 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
 def write(dataset: Dataset) -> tuple[Files, list[str]]:
     """In the layout of the data set's own field mapping."""
     editor, files, places = _Editor(dataset), {}, []
-    for name, image, size in zip(common.flat_names(dataset), dataset.table.to_pylist(), dataset.sizes, strict=True):
-        document, objects = editor.new_document(name.name, size.tolist()), list[Any]()
-        for label in image["labels"]:
-            numbers = dataset.box_style.numbers(common.box_of(label), size)
-            objects.append(editor.change(editor.new_object(objects), label["label"], numbers))
+    for name, (image, labels), size in zip(
+        common.flat_names(dataset), common.labelled(dataset), dataset.sizes, strict=True
+    ):
+        document, objects = editor.new_document(name, size.tolist()), list[Any]()
+        for label, xyxy, ignore in labels:
+            numbers = dataset.box_style.numbers(xyxy, size)
+            objects.append(editor.change(editor.new_object(objects), label, numbers))
             if "ignore" in editor.mapping:
-                _put(objects[-1], editor.mapping["ignore"], int(label["ignore"]))
+                _put(objects[-1], editor.mapping["ignore"], int(ignore))
         _put(document, editor.mapping["objects"], objects)
         folder = f"{image['split']}/" if image["split"] else ""
-        files[f"{folder}labels/{name.stem}.json"] = dump_json(document, dataset.source.encoding)
+        files[f"{folder}labels/{with_suffix(name, '.json')}"] = dump_json(document, dataset.source.encoding)
         places.append(f"{folder}images/{name}")
     return files, places

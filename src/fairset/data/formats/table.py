@@ -274,15 +274,12 @@ def write(dataset: Dataset) -> tuple[Files, list[str]]:
     reserved = {name for names in NAMES.values() for name in names.split()} | set(HEADER)
     fields = [name for name in dataset.fields if sheets.column_key(name) not in reserved]
     lines = [sheets.csv_line(HEADER + list(map(sheets.as_text, fields)))]
-    for image in dataset.table.to_pylist():
+    for image, labels in common.labelled(dataset):
         start, own = [sheets.as_text(image["place"]), image["width"], image["height"]], dict(image["fields"] or ())
         rest = [sheets.as_text(own.get(name, "")) for name in fields]
-        for label in image["labels"]:
-            box = [
-                sheets.as_text(dataset.classes[label["label"]]),
-                *(common.number(e, 4) for e in common.box_of(label)),
-            ]
-            lines.append(sheets.csv_line([*start, *box, image["split"], int(label["ignore"]), *rest]))
-        if not image["labels"]:
+        for label, xyxy, ignore in labels:
+            box = [sheets.as_text(dataset.classes[label]), *(common.number(edge, 4) for edge in xyxy)]
+            lines.append(sheets.csv_line([*start, *box, image["split"], int(ignore), *rest]))
+        if not labels:
             lines.append(sheets.csv_line([*start, *[""] * 5, image["split"], "", *rest]))
     return {"labels.csv": "".join(lines).encode()}, dataset.table["place"].to_pylist()

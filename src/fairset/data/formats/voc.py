@@ -1,79 +1,106 @@
 """Pascal VOC: an XML file per image. Edges are taken as they stand, as labelling tools write them."""
 
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable
+from operator import itemgetter
+from pathlib import PurePosixPath
+from typing import Any
 
 from lxml import etree
 from lxml.builder import E
 
+from fairset.data.box_styles import decimals
 from fairset.data.builder import Builder
 from fairset.data.class_map import class_name
 from fairset.data.fields import scalars
-from fairset.data.files import MAX_PER_IMAGE_FILE_BYTES, read_label_bytes, suffix
+from fairset.data.files import suffix, with_suffix
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
-from fairset.data.schema import EDGES, Dataset
-from fairset.data.source import Source
+from fairset.data.schema import Dataset
 from fairset.data.xml_files import dump_xml, parse_xml, text_of
 
 TAGS = ("xmin", "ymin", "xmax", "ymax")
+EDGES_OF = itemgetter(*TAGS)
 IMAGE_TAGS = frozenset({"filename", "path", "segmented"})
 KNOWN = frozenset({"name", "bndbox", "difficult"})
+ANNOTATION = """<annotation>
+  <filename>{}</filename>
+  <size><width>{}</width><height>{}</height><depth>3</depth></size>
+{}</annotation>
+"""
+OBJECT = """  <object>
+    <name>{}</name>
+    <difficult>{:d}</difficult>
+    <bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox>
+  </object>
+"""
 
 
-def _parse(source: Source, content: bytes, name: str) -> etree._Element:
-    return parse_xml(content, name, source.encoding, "annotation")
-
-
-def _number(element: etree._Element, path: str) -> float:
-    try:
-        return float(text_of(element, path).replace(",", "."))
-    except ValueError:
-        raise ValueError(f"expected a number in <{path}>, got {text_of(element, path)!r}") from None
+def _parse(content: bytes, name: str, encoding: str) -> etree._Element:
+    return parse_xml(content, name, encoding, "annotation")
 
 
 def read(builder: Builder, files: list[str]) -> list[str]:
-    def parsed(path: Path) -> etree._Element:
-        return _parse(builder.source, read_label_bytes(path, MAX_PER_IMAGE_FILE_BYTES), path.name)
-
     layout = Layout(builder, files)
-    layout.pair_all([file for file in files if suffix(file) == ".xml"], lambda path: text_of(parsed(path), "filename"))
-    for row, root in layout.contents(layout.add_images(), parsed):
+    layout.pair_all(
+        [file for file in files if suffix(file) == ".xml"], lambda *file: text_of(_parse(*file), "filename")
+    )
+    for row, root in layout.contents(layout.add_images(), _parse):
         _read_file(builder, row, root)
     builder.sort_classes()
     return layout.files
 
 
-def _field_name(leaf: etree._Element) -> str:
-    return ".".join([str(element.tag) for element in (*leaf.iterancestors(), leaf) if element.getparent() is not None])
+def _texts(element: Iterable[etree._Element]) -> dict[Any, str]:
+    """By tag. One pass over the children takes a fraction of the time of a search for each."""
+    return {child.tag: child.text or "" for child in element}
+
+
+def _read_object(builder: Builder, row: int, position: int, element: etree._Element) -> None:
+    children = {child.tag: child for child in element}
+    try:
+        name = class_name(children["name"].text or "")
+        box = decimals(EDGES_OF(_texts(children["bndbox"])))
+        if not name:
+            raise KeyError("name")
+    except (KeyError, ValueError) as error:
+        cause = f"it has no <{error.args[0]}>" if isinstance(error, KeyError) else f"in <bndbox>, {error}"
+        builder.skip_label(row, f"object {position + 1}", cause)
+        return
+    difficult = "difficult" in children and common.is_set(children["difficult"].text)
+    builder.add_label(row, str(position + 1), position, builder.class_of(name), box, difficult, "polygon" in children)
+    if not KNOWN.issuperset(children):
+        builder.extras.update([f"<{tag}>" for tag in children.keys() - KNOWN if isinstance(tag, str)])
 
 
 def _read_file(builder: Builder, row: int, root: etree._Element) -> None:
-    entry = builder.entries[row]
-    builder.declare_size(entry, text_of(root, "size/width"), text_of(root, "size/height"))
-    leaves = (*root.iterchildren(etree.Element), *root.iterfind("source/*"), *root.iterfind("owner/*"))
-    entry.fields = scalars({_field_name(leaf): leaf.text for leaf in leaves if not len(leaf)}, IMAGE_TAGS)
-    for position, element in enumerate(root.findall("object")):
-        try:
-            box, name = [_number(element, f"bndbox/{tag}") for tag in TAGS], text_of(element, "name")
-            if not name:
-                raise ValueError("it has no <name>")
-        except ValueError as error:
-            builder.skip_label(row, f"object {position + 1}", str(error))
-            continue
-        others = {str(child.tag) for child in element.iterchildren(etree.Element)} - KNOWN
-        difficult = common.is_set(text_of(element, "difficult"))
-        label = builder.class_of(class_name(name))
-        builder.add_label(row, str(position + 1), position, label, box, difficult, "polygon" in others)
-        builder.extras |= {f"<{tag}>" for tag in others}
+    entry, objects, size = builder.entries[row], [], {}
+    fields: dict[str, Any] = {}
+    for child in root.iterchildren(etree.Element):
+        if (tag := str(child.tag)) == "object":
+            objects.append(child)
+        elif tag == "size":
+            size = _texts(child)
+        elif not len(child):
+            fields[tag] = child.text
+        elif tag in ("source", "owner"):
+            fields[tag] = _texts(child.iterchildren(etree.Element))
+        elif any(str(inner.tag).lower().endswith("xmin") for inner in child.iter()):
+            cause = f"it has a box in <{tag}>, and VOC has each in an <object> of the <annotation>"
+            builder.skip_image(entry, str(entry.source), "malformed label file", cause)
+            return
+    builder.declare_size(entry, size.get("width"), size.get("height"))
+    entry.fields = scalars(fields, IMAGE_TAGS)
+    for position, element in enumerate(objects):
+        _read_object(builder, row, position, element)
 
 
-def _annotation(name: str, width: int, height: int) -> etree._Element:
-    return E.annotation(E.filename(name), E.size(E.width(str(width)), E.height(str(height)), E.depth("3")))
+def _text(text: str) -> str:
+    """Escaped by lxml, which also refuses characters that XML can't hold."""
+    return etree.tostring(E.a(text), encoding="unicode").removeprefix("<a>").removesuffix("</a>")
 
 
-def _object(name: str, edges: list[str], difficult: bool = False) -> etree._Element:
-    box = E.bndbox(*(E(tag, edge) for tag, edge in zip(TAGS, edges, strict=True)))
-    return E.object(E.name(name), E.difficult(str(int(difficult))), box)
+def _annotation(name: str, width: int, height: int, objects: str = "") -> bytes:
+    return ANNOTATION.format(_text(name), width, height, objects).encode()
 
 
 def _whole_pixels(xyxy: tuple[float, ...]) -> list[str]:
@@ -90,14 +117,14 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
     for row, changes, file, original in common.originals(dataset, edits):
         place = dataset.table["place"][row].as_py()
         root = (
-            _parse(dataset.source, original, file)
+            _parse(original, file, dataset.source.encoding)
             if file
-            else _annotation(PurePosixPath(place).name, *dataset.sizes[row])
+            else etree.fromstring(_annotation(PurePosixPath(place).name, *dataset.sizes[row]))
         )
         elements = root.findall("object")
         for edit in changes:
             if edit.position is None:
-                root.append(element := _object("", [""] * 4))
+                root.append(element := etree.fromstring(OBJECT.format("", 0, *[""] * 4)))
                 element.find("name").addnext(E.truncated("0"))  # type: ignore[union-attr]
                 element.find("name").addnext(E.pose("Unspecified"))  # type: ignore[union-attr]
             else:
@@ -114,12 +141,12 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
 
 
 def write(dataset: Dataset) -> tuple[Files, list[str]]:
-    names = common.flat_names(dataset)
+    names, classes = common.flat_names(dataset), list(map(_text, dataset.classes))
     files = common.write_split_lists(dataset, names, "ImageSets/Main")
-    for name, image in zip(names, dataset.table.to_pylist(), strict=True):
-        root = _annotation(name.name, image["width"], image["height"])
-        for label in image["labels"]:
-            edges = [common.number(label[edge], 4) for edge in EDGES]
-            root.append(_object(dataset.classes[label["label"]], edges, label["ignore"]))
-        files[f"Annotations/{name.stem}.xml"] = etree.tostring(root, encoding="utf-8", pretty_print=True)
+    for name, (image, labels) in zip(names, common.labelled(dataset), strict=True):
+        objects = "".join(
+            OBJECT.format(classes[label], ignore, *[common.number(edge, 4) for edge in xyxy])
+            for label, xyxy, ignore in labels
+        )
+        files[f"Annotations/{with_suffix(name, '.xml')}"] = _annotation(name, image["width"], image["height"], objects)
     return files, [f"JPEGImages/{name}" for name in names]

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 import yaml
 
-from fairset.data.box_styles import BoxStyle
+from fairset.data.box_styles import BoxStyle, decimals
+from fairset.data.boxes import centre, extent
 from fairset.data.builder import Builder
 from fairset.data.class_map import class_name
-from fairset.data.files import folded, read_each, read_lines, read_text, split_in, suffix
+from fairset.data.files import decoded, folded, read_each, read_lines, read_text, split_in, suffix, with_suffix
 from fairset.data.formats import common
 from fairset.data.formats.common import Edits, Files, Layout
 from fairset.data.schema import Dataset, Edit
 from fairset.data.source import Source
 from fairset.errors import InputError
 
+ROW = "%d %.8g %.8g %.8g %.8g\n"
 MAX_YAML_BYTES = 1 << 20
 MAX_UNNAMED_CLASSES = 10_000
+CLASS_LIST = re.compile(r"(\.names|\.labels|(^|/)_?classes\.txt)$", re.I)
 
 
 def _config(source: Source, files: list[str]) -> tuple[str | None, dict[str, Any]]:
@@ -28,7 +31,9 @@ def _config(source: Source, files: list[str]) -> tuple[str | None, dict[str, Any
         if suffix(file) in (".yaml", ".yml"):
             try:
                 content = yaml.load(read_text(source.root / file, source.encoding, MAX_YAML_BYTES), yaml.BaseLoader)
-            except (yaml.YAMLError, RecursionError) as error:
+            except RecursionError as error:
+                raise InputError(f"{file} is not valid YAML: it is nested too deeply.") from error
+            except yaml.YAMLError as error:
                 raise InputError(f"{file} is not valid YAML: {' '.join(str(error).split())}") from error
             if isinstance(content, dict) and "names" in (
                 keys := {key.lower(): value for key, value in content.items()}
@@ -41,7 +46,7 @@ def _config(source: Source, files: list[str]) -> tuple[str | None, dict[str, Any
 
 
 def _class_lists(files: list[str]) -> list[str]:
-    return [f for f in files if suffix(f) in (".names", ".labels") or folded(f)[-1] in ("classes.txt", "_classes.txt")]
+    return list(filter(CLASS_LIST.search, files))
 
 
 def _class_names(source: Source, files: list[str], config: dict[str, Any]) -> list[str]:
@@ -51,11 +56,12 @@ def _class_names(source: Source, files: list[str], config: dict[str, Any]) -> li
         names = [by_id.get(label, str(label)) for label in range(max(by_id, default=-1) + 1)]
     if names is None:
         lists = _class_lists(files)
-        names = read_lines(source.root / min(lists, key=len), source.encoding) if lists else []
+        lines = read_lines(source.root / min(lists, key=len), source.encoding) if lists else []
+        names = [line for line in lines if not line.startswith("# ")]
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise InputError("`names` in the YAML file must be a list of class names, or map each id to a name.")
     first: dict[str, int] = {}
-    numbered = enumerate(map(class_name, names))
+    numbered = ((label, class_name(name) or str(label)) for label, name in enumerate(names))
     return [name if first.setdefault(name, label) == label else f"{name} ({label})" for label, name in numbered]
 
 
@@ -67,11 +73,12 @@ def _locate(entry: str, known: dict[tuple[str, ...], str]) -> str | None:
 
 def _split_entries(config: dict[str, Any], files: list[str]) -> dict[str, list[str]]:
     """For each split's key in the YAML, its folders and list files."""
-    paths = {str(path) for file in files for path in PurePosixPath(file).parents} | {
-        f for f in files if suffix(f) == ".txt"
-    }
-    known = {folded(path): path for path in paths}
     entries = {key: value if isinstance(value, list) else [value] for key, value in config.items() if split_in([key])}
+    folders = {file.rpartition("/")[0] for file in files}
+    paths = {str(path) for folder in folders for path in PurePosixPath(folder, "file").parents}
+    if any(isinstance(entry, str) and suffix(entry) == ".txt" for value in entries.values() for entry in value):
+        paths |= {file for file in files if suffix(file) == ".txt"}
+    known = {folded(path): path for path in paths}
     return {
         key: list(filter(None, (_locate(entry, known) for entry in value if isinstance(entry, str))))
         for key, value in entries.items()
@@ -82,7 +89,7 @@ def parse_row(fields: list[str], has_points: bool = False) -> tuple[int, list[fl
     """Class id, box, and whether the row holds an outline."""
     if len(fields) < 5:
         raise ValueError(f"expected a class and 4 numbers with spaces between them, got {' '.join(fields)[:60]!r}")
-    label, *values = (float(field.replace(",", ".")) for field in fields)
+    label, *values = decimals(fields)
     if not label.is_integer() or label < 0:
         raise ValueError(f"the class {fields[0]} is not a whole number from 0 up")
     if len(values) >= 6 and not has_points:
@@ -148,7 +155,7 @@ def _renumbered(dataset: Dataset, lookup: np.ndarray, config_file: str | None) -
     unread = sorted(
         set(common.text_label_files(dataset.files)) - set(dataset.column("source")[dataset.column("readable")])
     )
-    for file, text in zip(unread, read_each(source.root, unread, lambda p: read_text(p, source.encoding)), strict=True):
+    for file, text in zip(unread, read_each(source, unread, decoded), strict=True):
         if isinstance(text, str):
             rows = (line.split() for line in text.splitlines() if line.strip())
             lines = (" ".join([str(new.get(id, id)), *rest]) + "\n" for id, *rest in rows if new.get(id) != -1)
@@ -188,16 +195,16 @@ def rewrite(dataset: Dataset, edits: Edits, dropped: set[int]) -> Files:
 
 def write(dataset: Dataset) -> tuple[Files, list[str]]:
     files, places, config = {}, [], dict[str, Any]()
-    for name, image, size in zip(common.flat_names(dataset), dataset.table.to_pylist(), dataset.sizes, strict=True):
-        folder = f"{image['split']}/" if image["split"] else ""
-        rows = [
-            [str(label["label"]), *_box_fields(common.box_of(label), size)]
-            for label in image["labels"]
-            if not label["ignore"]
-        ]
-        files[f"{folder}labels/{name.stem}.txt"] = "".join(" ".join(row) + "\n" for row in rows).encode()
+    labels = dataset.labels
+    shares = labels.xyxy / np.tile(dataset.sizes[labels.image], 2)
+    rows = zip(labels.label.tolist(), *centre(shares).T.tolist(), *extent(shares).T.tolist(), strict=True)
+    lines = ("" if ignore else ROW % row for row, ignore in zip(rows, labels.ignore.tolist(), strict=True))
+    images = zip(common.flat_names(dataset), dataset.column("split"), common.per_image(dataset, lines), strict=True)
+    for name, split, own in images:
+        folder = f"{split}/" if split else ""
+        files[f"{folder}labels/{with_suffix(name, '.txt')}"] = "".join(own).encode()
         places.append(f"{folder}images/{name}")
         if folder:
-            config[image["split"]] = f"{folder}images"
-    config |= {"nc": len(dataset.classes), "names": dataset.classes}
+            config[split] = f"{folder}images"
+    config |= {"nc": len(dataset.classes), "names": dict(enumerate(dataset.classes))}
     return files | {"data.yaml": yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode()}, places

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from fairset.data.source import Source
 from fairset.data.storage import is_remote, location
-from fairset.jobs.settings.common import Encoding, Location, Settings
+from fairset.jobs.settings.common import Encoding, LinkImages, Location, Settings
 
 MAX_MAPPING_BYTES = 1 << 20
 IGNORED = ("", "ignore", "null", "~")
@@ -130,3 +130,5 @@ class ConvertSettings(ReadSettings):
         description="The format to write."
     )
     out: Location = Field(description="A new or empty folder.")
+    link_images: LinkImages = False
+    labels_only: bool = Field(False, description="Write the label files and no images.")
