@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CONDA_ENV ?= build/detectron2
 
-.PHONY: install demo tools test lint
+.PHONY: install demo tools test test-detectron2 lint
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
@@ -20,6 +21,17 @@ tools: .tools/bin/weed
 
 test: install
 	PATH="$$PATH:$(CURDIR)/.tools/bin" $(BIN)/pytest
+
+# detectron2 is not on PyPI. conda-forge has it, with the torch that it was built against.
+$(CONDA_ENV)/installed: pyproject.toml constraints.txt
+	micromamba create --yes --quiet --prefix $(abspath $(CONDA_ENV)) --override-channels --channel conda-forge \
+		python=3.12 pip 'detectron2=0.6=cpu*' 'pytorch=*=cpu*' 'torchvision=*=cpu*'
+	grep -vE '^(torch|torchvision)==' constraints.txt > $(CONDA_ENV)/constraints.txt
+	$(CONDA_ENV)/bin/pip install --quiet --no-compile --constraint $(CONDA_ENV)/constraints.txt --editable . pytest playwright
+	touch $@
+
+test-detectron2: $(CONDA_ENV)/installed
+	$(CONDA_ENV)/bin/pytest tests/detectron2_suite.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ from PIL import Image
 
 import fairset
 from fairset.demo import found_errors, write_road_scenes
+from fairset.jobs import evaluate_cleaning
 from fairset.labels.kinds import KINDS
 from fairset.labels.model import CleaningModel
 
@@ -128,3 +129,29 @@ def test_a_finished_run_is_returned_and_any_other_is_refused(job):
     with pytest.raises(fairset.InputError, match="its policy differs"):
         fairset.clean(job.folder, out=job.out, policy="drop", **OPTIONS)
     assert contents(job.out) == before
+
+
+def test_after_a_few_labels_changed_the_heads_serve_again_and_find_the_new_error(job, tmp_path):
+    folder = shutil.copytree(job.folder, tmp_path / "set")
+    labels = json.loads((folder / "labels.json").read_bytes())
+    changed = next(label for label in labels["annotations"] if label["image_id"] == 70)
+    changed["category_id"] = changed["category_id"] % 4 + 1
+    (folder / "labels.json").write_text(json.dumps(labels))
+    summary = fairset.clean(folder, out=tmp_path / "run", **OPTIONS | {"rounds": 1})
+    assert summary["reused_earlier_heads"] and not any("training" in stage for stage in summary["seconds"])
+    assert str(changed["id"]) in {i["annotation_id"] for i in rows(tmp_path / "run", "issues") if i["flagged"]}
+    assert rows(tmp_path / "run/model", "images") == rows(job.out / "model", "images")
+
+
+def test_evaluate_trains_on_each_rounds_data_and_tests_on_the_test_split(job, monkeypatch):
+    monkeypatch.setattr(evaluate_cleaning, "steps_for", lambda profile, images: 30)
+    evaluation = fairset.evaluate(job.out, seeds=1, quiet=True)
+    given, *rounds = evaluation["rows"]
+    assert (evaluation["tested_on"], evaluation["test_images"]) == ("the test split", 12)
+    assert [row["data"] for row in rounds] == ["repaired, round 1", "repaired, round 2"]
+    edited = {issue["image"] for issue in job.issues if issue["applied"]}
+    assert (given["cleaning_ratio"], given["images_left"]) == (0, 141)
+    assert rounds[-1]["cleaning_ratio"] == pytest.approx(len(edited) / 141, abs=1e-4)
+    print(evaluation)
+    assert all(0.05 < row["ap"]["mean"] < row["ar"]["mean"] for row in evaluation["rows"])
+    assert json.loads((job.out / "evaluation.json").read_bytes()) == evaluation

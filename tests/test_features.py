@@ -1,10 +1,11 @@
 import pytest
 import torch
+from helpers import photo
 from PIL import Image
 
 from fairset.models import pretrained
 from fairset.models.cache import FeatureCache
-from fairset.models.encoder import Encoder
+from fairset.models.encoder import Encoder, resized, stack
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +56,12 @@ def test_the_cache_stays_under_its_cap_and_streamed_images_evict_nothing(encoder
     cache.features(photo, "streamed")
     assert set(cache.folder.iterdir()) == held
     assert cache_with(None, tmp_path, 500_000).features(photo, "sampled 9").grid == (6, 12)
+
+
+def test_a_batch_gives_each_images_own_features(encoder):
+    images = [photo(seed, (160, 120)) for seed in range(3)]
+    batch = encoder.encode_batch([resized(image, image.size, 128**2) for image in images], [(160, 120)] * 3)
+    for image, features in zip(images, batch, strict=True):
+        alone = stack([encoder.encode(image, image.size, 128**2)])
+        for name, values in stack([features]).items():
+            assert torch.cosine_similarity(values.float().flatten(), alone[name].float().flatten(), 0) > 0.998

@@ -28,7 +28,9 @@ def random_boxes(count, images, side=30, classes=3):
 def issues(kinds, probability, source=None):
     count, xyxy = len(kinds), np.array([[20.0 * n, 0, 20 * n + 10, 10] for n in range(len(kinds))])
     zeros, chance = np.zeros(count, int), np.full(count, probability)
-    return Issues(zeros, xyxy, zeros, np.array(kinds), chance, chance, np.array(source or zeros), xyxy, zeros)
+    return Issues(
+        zeros, xyxy, zeros, np.array(kinds), chance, chance, np.array(source or zeros), xyxy, zeros, zeros - 1
+    )
 
 
 def test_merging_keeps_as_many_objects_as_greedy_suppression():
@@ -57,7 +59,7 @@ def test_the_judges_probabilities_add_up_to_the_real_errors(real_errors):
     wrong = np.arange(6000) < 2000 + real_errors
     figures = (rng.normal(size=(6000, 4)) + 2 * wrong[:, None]).astype(np.float32)
     planted, zeros, xyxy = np.where(np.arange(6000) < 2000, MISSING, NO_ERROR), np.zeros(6000, int), np.zeros((6000, 4))
-    cases = Cases(np.arange(6000), xyxy, zeros, zeros, xyxy, zeros, zeros, figures, planted, wrong, zeros)
+    cases = Cases(np.arange(6000), xyxy, zeros, zeros, xyxy, zeros, zeros, zeros, zeros, figures, planted, wrong, zeros)
     fold = np.arange(6000) % 3
     chance = fit_judge(cases, (MISSING,), fold, 1, 0).weigh(cases[2000:], fold)[0][:, 0]
     assert chance.sum() == pytest.approx(real_errors, rel=0.25)

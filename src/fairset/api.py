@@ -53,7 +53,7 @@ def dedup(dataset: Location, **options: Any) -> dict[str, Any]:
 
 
 def evaluate(run: Location, **options: Any) -> dict[str, Any]:
-    """Compares models on the old and the fair test set of a dedup run."""
+    """Trains a detector on each round of a clean run, or compares models on a dedup run's old and fair test set."""
     settings = EvaluateSettings.checked(run=run, **options)
     from fairset.jobs.evaluate import evaluate
 

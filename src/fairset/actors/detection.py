@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from fairset.actors.duplicates import EmbedImages
@@ -17,7 +18,7 @@ from fairset.data.collections import image_bytes
 from fairset.data.columns import pack, unpack
 from fairset.data.opinions import Detections, Looks, Predictions
 from fairset.duplicates.store import Store
-from fairset.models.cache import FeatureCache
+from fairset.models.cache import IMAGES_AT_ONCE, FeatureCache
 from fairset.models.detectors import Detector, Opinion, Photo, load_detector
 from fairset.models.heads import Heads
 from fairset.models.profiles import DetectorProfile, Detectron2Profile, HeadsProfile
@@ -37,9 +38,9 @@ class EncodeImages(EmbedImages):
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         seen = super().__call__(batch)
-        for image, digest in zip(batch.to_pylist(), seen["digest"].to_pylist(), strict=True):
-            if image["sampled"] and digest:
-                self.cache.features(image["path"], digest, image["position"], evict=True)
+        wanted = batch.append_column("digest", seen["digest"]).filter(pc.field("sampled") & (pc.field("digest") != ""))
+        for part in wanted.to_batches(IMAGES_AT_ONCE):
+            self.cache.features_of(part.to_pylist(), evict=True)
         return seen
 
 
@@ -130,21 +131,26 @@ class PredictOutOfFold:
             self.loaded[fold] = load_detector(self.profile, self.weights[fold], self.classes, self.cache.pixels)
         return self.loaded[fold]
 
+    def _opinions(self, batch: pa.Table, shown: Boxes, rows: range) -> dict[int, Opinion]:
+        images = batch.select(["path", "digest", "position"]).slice(rows.start, len(rows)).to_pylist()
+        features = functools.cache(functools.partial(self.cache.features_of, images))
+
+        def photo(row: int) -> Photo:
+            content = functools.partial(image_bytes, *(images[row - rows.start][n] for n in ("path", "position")))
+            return Photo(content, lambda: features()[row - rows.start], shown.xyxy[shown.image == row])
+
+        opinions, folds = dict[int, Opinion](), batch["fold"].to_numpy()
+        for fold in np.unique(folds[rows]).tolist():
+            own = [row for row in rows if folds[row] == fold]
+            opinions.update(zip(own, self._detector(fold).examine(list(map(photo, own))), strict=True))
+        return opinions
+
     def __call__(self, batch: pa.Table) -> pa.Table:
         columns = [name for name in ("labels", "planted") if name in batch.column_names]
         shown = Boxes.concat([Predictions.empty(), *(unpack(Boxes, batch[name]) for name in columns)])
-        photos = [
-            Photo(
-                functools.partial(image_bytes, image["path"], image["position"]),
-                functools.partial(self.cache.features, **image),
-                shown.xyxy[shown.image == row],
-            )
-            for row, image in enumerate(batch.select(["path", "digest", "position"]).to_pylist())
-        ]
-        opinions, folds = dict[int, Opinion](), batch["fold"].to_numpy()
-        for fold in np.unique(folds).tolist():
-            rows = np.flatnonzero(folds == fold).tolist()
-            opinions.update(zip(rows, self._detector(fold).examine([photos[row] for row in rows]), strict=True))
+        opinions: dict[int, Opinion] = {}
+        for start in range(0, len(batch), IMAGES_AT_ONCE):
+            opinions |= self._opinions(batch, shown, range(len(batch))[start : start + IMAGES_AT_ONCE])
         ordered = [opinions[row] for row in range(len(batch))]
         found = Detections.concat([replace(own, image=own.image + row) for row, (own, _) in enumerate(ordered)])
         found = replace(found, voter=found.voter + self.first_voter)

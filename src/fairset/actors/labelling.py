@@ -27,7 +27,7 @@ class DetectWithHeads:
         self.heads = {name: Heads.load(file, classes) for name, file in files.items()}
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        features = [self.cache.features(**image) for image in batch.select(["path", "digest"]).to_pylist()]
+        features = self.cache.features_of(batch.select(["path", "digest"]).to_pylist())
         columns = {
             name: _packed(
                 [

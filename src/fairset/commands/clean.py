@@ -37,17 +37,28 @@ def show_clean(summary: dict[str, Any], run: Path) -> None:
     for row in summary["classes"]:
         if row["left_alone"]:
             say(f"Left alone: {row['name']}, which is {row['left_alone']}.")
+    for finding in summary["findings"]:
+        say(f"Systematic: {finding['message']}", "yellow")
+        say(f"  {finding['remedy']}")
+    if comparison := summary["comparison"]:
+        statuses = {name: count for name, count in comparison.items() if name != "findings"}
+        say(f"Since the last delivery: {counts(statuses)}.", "bold")
+        for message in comparison["findings"]["gone"]:
+            say(f"No longer found: {message}")
     show_problems(summary["problems"], "in summary.json")
-    show_paths(run, {"Report": "report.html", "Cleaned set": "cleaned", "Every issue": "issues.parquet"})
+    names = {"Report": "report.html", "Cleaned set": "cleaned", "Every issue": "issues.parquet"}
+    show_paths(run, names | {"Comparison": "comparison.parquet"})
 
 
 @command(CleanSettings)
-def clean(*, context: typer.Context, **options: Any) -> None:
+def clean(*, context: typer.Context = None, **options: Any) -> None:  # type: ignore[assignment]
     """Find and repair errors in detection labels."""
+
+    def is_default(name: str) -> bool:
+        return bool(context and (source := context.get_parameter_source(name)) and source.name == "DEFAULT")
+
     # Defaults are left out, so that a profile's settings can take their place.
-    sources = {name: context.get_parameter_source(name) for name in options}
-    typed = {name: options[name] for name, source in sources.items() if source and source.name != "DEFAULT"}
-    summary = api.clean(**typed)
+    summary = api.clean(**{name: value for name, value in options.items() if not is_default(name)})
     show_clean(summary, location(options["out"]))
     for breach in summary["limits_passed"]:
         say(f"Refused: {breach}", "bold red")

@@ -30,7 +30,28 @@ def show_evaluation(evaluation: dict[str, Any]) -> None:
     say(f"The ranking {'changed' if evaluation['ranking_changed'] else 'did not change'}.", "bold")
 
 
+def show_cleaning(evaluation: dict[str, Any]) -> None:
+    def score(figure: dict[str, Any]) -> str:
+        return f"{100 * figure['mean']:.1f}" + (
+            "" if figure["deviation"] is None else f" ± {100 * figure['deviation']:.1f}"
+        )
+
+    say("Tested {detector} on {test_images:,} images: {tested_on}, with the labels {test_labels}.".format(**evaluation))
+    rows = [
+        [
+            row["data"],
+            row["images_left"],
+            f"{row['cleaning_ratio']:.1%}",
+            *(score(row[n]) for n in ("ar", "ap", "ap50")),
+        ]
+        for row in evaluation["rows"]
+    ]
+    table(["Training data", "Images left", "Cleaning ratio", "AR@1000", "AP", "AP50"], rows)
+    say("± is the standard deviation over seeds. The cleaning ratio is the share of images deleted or edited.")
+
+
 @command(EvaluateSettings)
 def evaluate(**options: Any) -> None:
-    """Compare models on the old and the fair test set of a dedup run."""
-    show_evaluation(api.evaluate(**options))
+    """Train a detector on each round of a clean run, or compare models on a dedup run's old and fair test set."""
+    evaluation = api.evaluate(**options)
+    (show_cleaning if "rows" in evaluation else show_evaluation)(evaluation)

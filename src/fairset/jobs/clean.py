@@ -3,10 +3,12 @@
 import hashlib
 import time
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fairset.data import export, storage
 from fairset.data.boxes import Boxes
@@ -24,15 +26,21 @@ from fairset.jobs.run_folder import RunFolder, fingerprint, finished_run, open_r
 from fairset.jobs.session import on_cluster
 from fairset.jobs.settings.clean import CleanSettings
 from fairset.jobs.voters import GivenPredictions, Lesson, Voters
-from fairset.labels import limits, policy, setup, tables, verdict
+from fairset.labels import limits, policy, setup, tables
 from fairset.labels.cases import Cases
+from fairset.labels.comparison import Delivery, compare
+from fairset.labels.judging import Evidence, judge
 from fairset.labels.model import CleaningModel
 from fairset.labels.planting import plant
 from fairset.labels.rounds import Round, Rules, lessons, play_round, reason_to_stop
 from fairset.labels.subject import Subject
 from fairset.labels.summary import summarise
+from fairset.labels.systematic.groupings import Groupings
 from fairset.review.corrections import Rulings, label_table
-from fairset.review.labels import load_corrections
+from fairset.review.labels import LabelFlow, load_corrections
+from fairset.review.rework import delivery
+from fairset.review.run import Run
+from fairset.review.store import Decisions
 from fairset.web.clean_report import write_clean_report
 
 B = TypeVar("B", bound=Boxes)
@@ -57,8 +65,8 @@ def _protected(dataset: Dataset, settings: CleanSettings) -> np.ndarray:
 
 def _rounds(
     subject: Subject, voters: Voters, fold: np.ndarray, settings: CleanSettings, reporter: Reporter
-) -> tuple[list[Round], str, np.ndarray, Predictions]:
-    """The rounds, why they ended, how much of each class the detectors find, and their last predictions."""
+) -> tuple[list[Round], str, Predictions]:
+    """The rounds, why they ended, and the detectors' last predictions."""
     dataset, labels, rows = subject.dataset, subject.labels, np.flatnonzero(subject.judged)
     sound = setup.learnable(subject.judged, doubtful := dataset.column("doubtful"))
     setup.require_separate(fold, np.isin(np.arange(len(dataset)), labels.image))
@@ -81,35 +89,33 @@ def _rounds(
         boxes = unpack(kind, column)
         return replace(boxes, image=rows[boxes.image])
 
-    rounds: list[Round] = []
+    rounds, groupings = list[Round](), Groupings(dataset, settings.group_by)
     while True:
         last, number = rounds[-1] if rounds else None, len(rounds) + 1
-        voters.learn(Lesson(number, *lessons(subject, last), sound & ~last.dropped if last else sound, fold))
+        taught = sound & ~last.dropped & ~last.verdict.broken if last else sound
+        voters.learn(Lesson(number, *lessons(subject, last), taught, fold))
         with reporter.stage(f"Round {number}: judging labels", len(images) * max(1, len(voters.detectors))) as advance:
             scored = voters.cases(images, advance)
-            on_labels = gathered(Cases, scored["on_labels"])
-            on_objects = verdict.outside(gathered(Cases, scored["on_objects"]), subject.ignored)
-            found = verdict.found_share(on_labels, len(dataset.classes))
-            classes = last.judges.classes if last else common & (found >= verdict.MIN_FOUND_SHARE)
-            if not classes.any():
+            cases = gathered(Cases, scored["on_labels"]), gathered(Cases, scored["on_objects"])
+            evidence = Evidence(*cases, gathered(Predictions, scored["predictions"]))
+            del scored
+            verdict = judge(subject, evidence, fold, groupings, settings.seed, last.verdict if last else None)
+            if verdict is None:
                 remedy = (
                     "Add labelled images." if voters.learns else "Check the predictions' image ids, classes and units."
                 )
                 raise InputError(f"The detectors find too few of the labelled objects to judge any class. {remedy}")
-            judges = verdict.Judges.fit(on_labels, on_objects, classes, fold, settings.seed)
-            rounds.append(
-                play_round(judges, subject.still_open(judges.issues(on_labels, on_objects, fold)), labels, rules, last)
-            )
+            rounds.append(play_round(verdict, labels, rules, last))
         if reason := reason_to_stop(rounds, settings.target, settings.rounds if voters.learns else 1):
-            return rounds, reason, found, gathered(Predictions, scored["predictions"])
+            return rounds, reason, evidence.predictions
 
 
 def _write_results(
-    run: RunFolder, subject: Subject, voters: Voters, rounds: list[Round], settings: CleanSettings
+    run: RunFolder, subject: Subject, voters: Voters, fold: np.ndarray, rounds: list[Round], settings: CleanSettings
 ) -> None:
     dataset, result = subject.dataset, rounds[-1]
     issues = [tables.issue_table(dataset, subject.labels, subject.label_ids, past) for past in rounds]
-    images = tables.image_table(dataset, subject.judged, rounds)
+    images = tables.image_table(dataset, subject.judged, fold, rounds)
     run.write_table("issues", issues[-1])
     run.write_table("images", images)
     run.write_table("rounds", tables.round_table(issues))
@@ -123,12 +129,31 @@ def _write_results(
         CleaningModel(
             folder,
             dataset.classes,
-            result.judges,
+            result.verdict.judges,
             voters.names,
             list(voters.detectors),
             settings.folds,
             voters.input_pixels,
         ).save()
+
+
+def _last_delivery(path: Path, dataset: Dataset) -> Delivery:
+    if (command := finished_run(path).header["command"]) != "clean":
+        raise InputError(f"{path} is a {command} run. --compare takes the clean run of the last delivery.")
+    last = delivery(LabelFlow(Run(path), Decisions(path)))
+    if set(last.images).isdisjoint(dataset.names):
+        raise InputError(
+            f"{path} has no image of this set. Its names look like {last.images[0]}, and these like {dataset.names[0]}."
+        )
+    return last
+
+
+def _compared(run: RunFolder, last: Delivery, findings: list[dict[str, Any]]) -> dict[str, Any]:
+    labels, images, issues = (storage.read_table(run.path / f"{n}.parquet") for n in ("labels", "images", "issues"))
+    likely = issues.filter(pc.field("probability") > policy.FLAG_PROBABILITY)
+    table, figures = compare(last, Delivery(labels, images["image"].to_pylist(), likely, findings))
+    run.write_table("comparison", table)
+    return figures
 
 
 def _with_limits(summary: dict[str, Any], settings: CleanSettings) -> dict[str, Any]:
@@ -148,6 +173,7 @@ def clean(settings: CleanSettings) -> dict[str, Any]:
     judged = judged & ~np.isin(np.arange(len(dataset)), rulings.dropped)
     subject = Subject.of(dataset, judged, rulings)
     setup.require_enough(subject.labels, len(dataset.classes))
+    last = _last_delivery(settings.compare, dataset) if settings.compare else None
     named = links_between_equal(named_groups(dataset.names, settings.group_by))
     given = [read_predictions(dataset, file, voter) for voter, file in enumerate(settings.predictions)]
     detectors = [] if given else resolve_detectors(settings.profile, dataset.classes, settings.thorough)
@@ -169,19 +195,18 @@ def clean(settings: CleanSettings) -> dict[str, Any]:
             group, labels = components(len(dataset), named, alike), subject.labels
             shares, rng = np.full(settings.folds, 1 / settings.folds), np.random.default_rng(settings.seed)
             fold = voters.folds(group, split_groups(group, labels.image, labels.label, shares, rng))
-            rounds, reason, found, predictions = _rounds(subject, voters, fold, settings, reporter)
-            _write_results(run, subject, voters, rounds, settings)
+            rounds, reason, predictions = _rounds(subject, voters, fold, settings, reporter)
+            _write_results(run, subject, voters, fold, rounds, settings)
             if corrections is not None:
                 run.write_table("corrections", corrections)
             run.write_table("predictions", tables.prediction_table(dataset, predictions))
             flagged = rounds[-1].issues[policy.flagged(rounds[-1].issues)]
-            summary = run.header | {
+            summary: dict[str, Any] = run.header | {
                 "input_format": dataset.format,
                 "target_reached": rounds[-1].achievement >= settings.target,
                 "stopped_because": reason,
-                **summarise(dataset, labels, judged, rounds, found),
+                **summarise(dataset, labels, judged, rounds),
                 "flagged_in_protected_splits": int(_protected(dataset, settings)[flagged.image].sum()),
-                "findings": [],
                 "changes_by_review": len(rulings.edits) + len(rulings.dropped),
                 "voters": voters.names,
                 "reused_earlier_heads": voters.reused,
@@ -190,6 +215,7 @@ def clean(settings: CleanSettings) -> dict[str, Any]:
                 "problems": [asdict(problem) for problem in dataset.problems + problems + voters.problems],
                 "seconds": reporter.seconds | {"total": round(time.monotonic() - started, 1)},
             }
+            summary["comparison"] = _compared(run, last, summary["findings"]) if last else None
             stages.in_worker(write_clean_report, run.path, summary)
         run.finish(summary)
         return _with_limits(summary, settings)

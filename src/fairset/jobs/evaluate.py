@@ -1,4 +1,4 @@
-"""`fairset evaluate` for a dedup run: how much the duplicates flattered each model."""
+"""`fairset evaluate`. For a dedup run it tells how much the duplicates flattered each model."""
 
 from collections import Counter
 from pathlib import Path
@@ -11,7 +11,7 @@ from fairset.data.files import Finder, folded
 from fairset.data.sheets import read_sheet
 from fairset.duplicates.evaluation import compare_models
 from fairset.errors import InputError
-from fairset.jobs.run_folder import RUN_FORMAT, finished_run
+from fairset.jobs.run_folder import RUN_FORMAT, RunFolder, finished_run
 from fairset.jobs.settings.evaluate import EvaluateSettings
 
 
@@ -37,7 +37,21 @@ def _wrong(file: Path, encoding: str, truth: dict[str, str], classes: set[str]) 
 
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     run = finished_run(settings.run)
-    if run.header["command"] != "dedup" or not (run.path / "replacements.parquet").exists():
+    if (command := run.header["command"]) == "dedup":
+        if settings.trusted or settings.beside or not settings.predictions:
+            raise InputError("A dedup run is evaluated with --predictions, and without --trusted or --beside.")
+        return _evaluate_deduplication(run, settings)
+    if command != "clean":
+        raise InputError(f"{run.path} is a {command} run. Evaluate a clean or a dedup run.")
+    if settings.predictions:
+        raise InputError("For a clean run, evaluate trains its own detectors. Leave out --predictions.")
+    from fairset.jobs.evaluate_cleaning import evaluate_cleaning  # Ray and torch take seconds.
+
+    return evaluate_cleaning(run, settings)
+
+
+def _evaluate_deduplication(run: RunFolder, settings: EvaluateSettings) -> dict[str, Any]:
+    if not (run.path / "replacements.parquet").exists():
         raise InputError(f"{run.path} has no fair test set. Evaluate a `dedup` run that had a test split.")
     images = storage.read_table(
         run.path / "images.parquet", columns=["image", "split", "label", "removed", "readable"]

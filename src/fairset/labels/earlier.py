@@ -12,12 +12,11 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from fairset.data import storage
-from fairset.data.boxes import Boxes, max_by, same_image_pairs
+from fairset.data.boxes import Boxes, max_by
+from fairset.labels.stored import copies
 
 FORMAT = 1
 MAX_CHANGED_SHARE = 0.05
-# Saving labels in another format moves their edges by less.
-SAME_EDGE_PIXELS = 1
 
 
 def _keys(digests: np.ndarray) -> np.ndarray:
@@ -27,10 +26,7 @@ def _keys(digests: np.ndarray) -> np.ndarray:
 
 def _unmatched(ours: Boxes, theirs: Boxes) -> np.ndarray:
     """The images that have one of our labels which is not among theirs."""
-    theirs = theirs[np.argsort(theirs.image, kind="stable")]
-    i, j = same_image_pairs(ours.image, theirs.image)
-    same = (ours.label[i] == theirs.label[j]) & (np.abs(ours.xyxy[i] - theirs.xyxy[j]).max(1) <= SAME_EDGE_PIXELS)
-    return ours.image[~max_by(i, same, len(ours))]
+    return ours.image[copies(ours, theirs[np.argsort(theirs.image, kind="stable")]) == 0]
 
 
 @dataclass(frozen=True)

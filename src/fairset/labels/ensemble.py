@@ -1,6 +1,6 @@
 """Merges several detectors' boxes into one list of objects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Objects(Boxes):
     scores: np.ndarray  # For every class, the mean over the voters.
     votes: np.ndarray  # Each voter's score for the winning class.
     agreement: np.ndarray  # How well the voters' boxes overlap the merged one.
+    outside_vote: np.ndarray  # The highest of the pretrained voters' scores, or 0.
 
     @property
     def score(self) -> np.ndarray:
@@ -38,15 +39,19 @@ def _leaders(found: Detections) -> np.ndarray:
     return np.where(leads, np.arange(len(found)), best_by(i, overlap * leads[j], j, len(found)))
 
 
-def merge(found: Detections, box_weights: np.ndarray, classes: int, knows: np.ndarray | None = None) -> Objects:
+def merge(found: Detections, box_weights: np.ndarray, classes: int) -> Objects:
     """Objects sorted by image. `box_weights` says, for each voter, how much its edges count."""
-    voters = len(box_weights)
+    return replace(Panel.of_equals(len(box_weights), classes), box_weights=box_weights).merge(found)
+
+
+def _merge(found: Detections, box_weights: np.ndarray, knows: np.ndarray, pretrained: np.ndarray) -> Objects:
+    voters, classes = knows.shape
     found = found[np.lexsort((-found.score, found.image))]
     leaders, member_of = np.unique(_leaders(found), return_inverse=True)
     count = len(leaders)
     cell = (member_of * voters + found.voter) * classes + found.label
     ballots = max_by(cell, found.score, count * voters * classes).reshape(count, voters, classes)
-    if knows is not None:  # A voter that does not know a class goes along with those that do.
+    if not knows.all():  # A voter that does not know a class goes along with those that do.
         ballots = np.where(knows, ballots, ballots.sum(1, keepdims=True) / knows.sum(0).clip(1)).astype(np.float32)
     label = ballots.sum(1).argmax(1)
     weight = found.score.astype(np.float64) ** 2 + 1e-9
@@ -54,7 +59,8 @@ def merge(found: Detections, box_weights: np.ndarray, classes: int, knows: np.nd
     xyxy = np.stack([np.bincount(member_of, pull * edge) / np.bincount(member_of, pull) for edge in found.xyxy.T], 1)
     agreement = np.bincount(member_of, weight * iou(found.xyxy, xyxy[member_of])) / np.bincount(member_of, weight)
     votes = ballots[np.arange(count), :, label]
-    objects = Objects(found.image[leaders], xyxy.astype(np.float32), label, ballots.mean(1), votes, agreement)
+    outside = (votes * (pretrained & knows.T[label])).max(1)
+    objects = Objects(found.image[leaders], xyxy.astype(np.float32), label, ballots.mean(1), votes, agreement, outside)
     return objects[objects.score >= MIN_SCORE]
 
 
@@ -86,4 +92,4 @@ class Panel:
         return cls(np.ones(voters), np.ones((voters, classes), bool), np.zeros(voters, bool))
 
     def merge(self, found: Detections) -> Objects:
-        return merge(found, self.box_weights, self.knows.shape[1], None if self.knows.all() else self.knows)
+        return _merge(found, self.box_weights, self.knows, self.pretrained)

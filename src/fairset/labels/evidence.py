@@ -12,6 +12,7 @@ Figures = dict[str, np.ndarray]
 # An object that a label overlaps this well is labelled, whatever else may be wrong with it.
 LABELLED_IOU = 0.5
 MIN_MISSING_SCORE = 0.1
+SEEN_SCORE = 0.2
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Findings(Boxes):
     fix_xyxy: np.ndarray  # Where the models would draw it.
     fix_label: np.ndarray  # For a label, the likeliest other class. For an object, its class.
     support: np.ndarray  # The models' score for this class at this box.
+    own_share: np.ndarray  # Of that and the likeliest other class's score. -1 where the models see nothing.
+    outside_vote: np.ndarray  # For an object, the pretrained voters' score.
     figures: np.ndarray
 
 
@@ -89,7 +92,9 @@ def label_findings(
     best = np.where(best_pair >= 0, _pick(j, best_pair), -1)
     best_own, best_others = _own_and_others(_pick(objects.scores, best), given.label)
     fix_xyxy = np.where(best[:, None] >= 0, _pick(objects.xyxy, best), given.xyxy)
-    votes = _pick(objects.votes, best)
+    votes, both = _pick(objects.votes, best), best_own + best_others.max(1)
+    seen = (both >= SEEN_SCORE) & (_pick(overlap, best_pair) >= LABELLED_IOU)
+    own_share = np.where(seen, best_own / both.clip(SEEN_SCORE), -1).astype(np.float32)
 
     figures = _shape(given, sizes) | _offsets("object", given.xyxy, _pick(objects.xyxy, best))
     figures |= {f"vote_{voter}": column for voter, column in enumerate(votes.T)}
@@ -97,7 +102,7 @@ def label_findings(
     figures |= {
         "object_own": best_own,
         "object_other": best_others.max(1),
-        "object_own_share": best_own / (best_own + best_others.max(1) + 0.02),
+        "object_own_share": best_own / (both + 0.02),
         "object_agreement": _pick(objects.agreement, best),
         "object_rival": _pick(rival, best_pair),
         "neighbour": max_by(a, neighbour, count),
@@ -126,9 +131,9 @@ def label_findings(
             (iou(looks.refined, fix_xyxy) > 0.4)[:, None] & (best[:, None] >= 0), fix_xyxy, looks.refined
         )
     fix_xyxy = clip(fix_xyxy, sizes[given.image]).astype(np.float32)
-    support = figures["own_above_0.45"]
+    scores = figures["own_above_0.45"], own_share, np.zeros(count, np.float32)
     return Findings(
-        given.image, given.xyxy, given.label, asked, fix_xyxy, best_others.argmax(1), support, _matrix(figures)
+        given.image, given.xyxy, given.label, asked, fix_xyxy, best_others.argmax(1), *scores, _matrix(figures)
     )
 
 
@@ -162,5 +167,6 @@ def object_findings(labels: Boxes, asked: np.ndarray, objects: Objects, sizes: n
         "stronger_object": max_by(stronger_a, iou(found.xyxy[stronger_a], objects.xyxy[stronger_b]) * stronger, count),
     }
     xyxy = clip(found.xyxy, sizes[found.image]).astype(np.float32)
-    findings = Findings(found.image, xyxy, found.label, asked, xyxy, found.label, found.score, _matrix(figures))
+    scores = found.score, found.score / (found.score + others.max(1)), found.outside_vote
+    findings = Findings(found.image, xyxy, found.label, asked, xyxy, found.label, *scores, _matrix(figures))
     return findings[(figures["label"] < LABELLED_IOU) & (side(xyxy) > 1)]

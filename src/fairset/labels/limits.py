@@ -10,7 +10,11 @@ FIGURES: dict[str, Callable[[dict[str, Any]], float]] = {
     "mislabel-rate": lambda summary: summary["before"]["mislabel_rate"]["value"],
     "missing-label-rate": lambda summary: summary["before"]["missing_label_rate"]["value"],
     "findings": lambda summary: len(summary["findings"]),
+    "not-fixed": lambda summary: summary["comparison"]["not_fixed"],
+    "newly-broken": lambda summary: summary["comparison"]["newly_broken"],
 }
+COMPARED = ("not-fixed", "newly-broken")
+COUNTS = ("findings", *COMPARED)
 
 
 def _sign(figure: str) -> str:
@@ -26,7 +30,9 @@ def _parse(limit: str) -> tuple[str, float]:
     figure, sign, bound = match[1], match[2], float(match[3]) / (100 if match[4] else 1)
     if sign not in ("=", _sign(figure)):
         raise ValueError(f"{limit} would refuse the better deliveries; write {figure}{_sign(figure)}{bound:g}")
-    if bound > 1 and figure != "findings":
+    if match[4] and figure in COUNTS:
+        raise ValueError(f"{figure} is a count, so {limit} takes no %")
+    if bound > 1 and figure not in COUNTS:
         raise ValueError(f"{limit} is above 1; for a percentage, add %")
     return figure, bound
 
@@ -36,12 +42,16 @@ def checked(limit: str) -> str:
     return limit
 
 
+def need_comparison(limits: list[str]) -> bool:
+    return any(_parse(limit)[0] in COMPARED for limit in limits)
+
+
 def passed(limits: list[str], summary: dict[str, Any]) -> list[str]:
     """A sentence for each limit that the run is beyond."""
     breaches = []
     for figure, bound in map(_parse, limits):
         value, side = FIGURES[figure](summary), "below" if _sign(figure) == "<" else "above"
         if value < bound if side == "below" else value > bound:
-            form = "g" if figure == "findings" else ".2%"
+            form = ",.0f" if figure in COUNTS else ".2%"
             breaches.append(f"{figure} is {value:{form}}, {side} the limit of {bound:{form}}.")
     return breaches

@@ -12,8 +12,13 @@ APPLY_CERTAINTY = 0.85
 FRAME_THRESHOLD = 1 - FLAG_PROBABILITY
 
 
-def flagged(issues: Issues) -> np.ndarray:
+def suspect(issues: Issues) -> np.ndarray:
     return issues.probability > FLAG_PROBABILITY
+
+
+def flagged(issues: Issues) -> np.ndarray:
+    """What a systematic finding explains is reported there, once."""
+    return suspect(issues) & (issues.finding < 0)
 
 
 def label_rows(issues: Issues, labels: Labels) -> np.ndarray:
@@ -29,7 +34,7 @@ def repairs(issues: Issues, labels: Labels, editable: np.ndarray) -> np.ndarray:
         issues.kind == MISSING, outlined_image[issues.image], labels.outlined[label_rows(issues, labels)]
     )
     draws = np.isin(issues.kind, (MISSING, BAD_BOX))
-    chosen = (issues.certainty >= APPLY_CERTAINTY) & editable[issues.image] & ~(draws & needs_outline)
+    chosen = flagged(issues) & (issues.certainty >= APPLY_CERTAINTY) & editable[issues.image] & ~(draws & needs_outline)
     rows = np.flatnonzero(chosen & draws)
     i, j = (rows[side] for side in same_image_pairs(issues.image[rows], issues.image[rows]))
     chosen[i[(i != j) & (iou(issues.fix_xyxy[i], issues.fix_xyxy[j]) > 0.6)]] = False  # Two repairs, one object.

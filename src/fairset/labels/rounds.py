@@ -9,9 +9,10 @@ from fairset.data.boxes import Boxes
 from fairset.data.schema import Labels
 from fairset.labels import policy
 from fairset.labels.estimates import Estimates, estimate
+from fairset.labels.judging import Verdict
 from fairset.labels.kinds import MISSING, SPURIOUS
 from fairset.labels.subject import Subject
-from fairset.labels.verdict import Issues, Judges, frame_scores
+from fairset.labels.verdict import Issues, frame_scores
 
 # A round that removes fewer errors than this share of the labels, beyond the round before it, gained nothing.
 MIN_GAIN = 0.002
@@ -29,8 +30,7 @@ class Rules:
 class Round:
     """Each round judges the labels as they were given, so a later one can take back a repair."""
 
-    judges: Judges
-    issues: Issues
+    verdict: Verdict
     quality: np.ndarray
     applied: np.ndarray
     dropped: np.ndarray
@@ -40,13 +40,17 @@ class Round:
     gain: float
 
     @property
+    def issues(self) -> Issues:
+        return self.verdict.issues
+
+    @property
     def achievement(self) -> float:
         return self.after.semantic_accuracy.value
 
 
-def play_round(judges: Judges, issues: Issues, labels: Labels, rules: Rules, last: Round | None) -> Round:
-    images = len(rules.judged)
-    quality, per_image = frame_scores(issues, images), np.bincount(labels.image, judges.classes[labels.label], images)
+def play_round(verdict: Verdict, labels: Labels, rules: Rules, last: Round | None) -> Round:
+    images, issues, per_image = len(rules.judged), verdict.issues, verdict.labels_per_image
+    quality = frame_scores(issues, images)
     untouched, dropped = np.zeros(len(issues), bool), last.dropped if last else np.zeros(images, bool)
     before = estimate(issues, untouched, per_image, rules.judged)
     if rules.policy == "fix":
@@ -57,9 +61,7 @@ def play_round(judges: Judges, issues: Issues, labels: Labels, rules: Rules, las
         start = estimate(issues, untouched, per_image, rules.judged & ~dropped).semantic_accuracy.value
         applied, (dropped, threshold) = untouched, policy.drop_frames(quality, dropped, rules.editable, rules.max_drop)
     after = estimate(issues, applied, per_image, rules.judged & ~dropped)
-    return Round(
-        judges, issues, quality, applied, dropped, threshold, before, after, after.semantic_accuracy.value - start
-    )
+    return Round(verdict, quality, applied, dropped, threshold, before, after, after.semantic_accuracy.value - start)
 
 
 def reason_to_stop(rounds: list[Round], target: float, limit: int) -> str | None:
@@ -75,7 +77,7 @@ def lessons(subject: Subject, last: Round | None) -> tuple[Boxes, Boxes]:
     labels, ignored = subject.ruled_labels(), subject.ignored.bare()
     trusted, added = ~labels.ignore, [subject.added_labels()]
     if last is not None:
-        suspect = policy.flagged(last.issues)
+        suspect = policy.suspect(last.issues)
         issues, applied = last.issues[suspect], last.applied[suspect]
         trusted[policy.label_rows(issues, labels)[issues.kind != MISSING]] = False
         fixes = replace(issues, xyxy=issues.fix_xyxy, label=issues.fix_label)

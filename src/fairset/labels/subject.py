@@ -1,16 +1,25 @@
 """The part of a data set that is judged, and what people have already ruled on."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from fairset.data.boxes import Boxes
-from fairset.data.schema import Dataset, Labels
+from fairset.data.schema import Dataset, Edit, Labels
 from fairset.labels import policy
 from fairset.labels.verdict import Issues
-from fairset.review.corrections import Rulings
+
+
+class Rulings(Protocol):
+    """What people decided in a review."""
+
+    edits: list[Edit]
+    dropped: list[int]
+    kept: list[int]
+
+    def cover(self, image: np.ndarray, position: np.ndarray, xyxy: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,11 @@ class Subject:
         every = dataset.visible_labels()
         own = judged[every.image] & ~every.ignore
         return cls(dataset, judged, every[own], dataset.label_ids.filter(own), every[every.ignore], rulings)
+
+    def uncut_labels(self) -> Boxes:
+        """As the files have them, where `labels` are cut to their images."""
+        every = self.dataset.labels
+        return every.bare()[self.judged[every.image] & ~every.ignore]
 
     def still_open(self, issues: Issues) -> Issues:
         """The issues that no person has ruled on."""

@@ -29,11 +29,12 @@ def _tally(result: Round, rows: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _classes(dataset: Dataset, labels: Labels, result: Round, found: np.ndarray) -> list[dict[str, Any]]:
+def _classes(dataset: Dataset, labels: Labels, result: Round) -> list[dict[str, Any]]:
+    found = result.verdict.found_share
     (boxes, images), common = class_counts(labels, len(dataset.classes)), common_classes(labels, len(dataset.classes))
 
     def left_alone(label: int) -> str | None:
-        if result.judges.classes[label]:
+        if result.verdict.judges.classes[label]:
             return None
         amount = f"{boxes[label]} labels in {images[label]} images"
         if not common[label]:
@@ -48,13 +49,11 @@ def _classes(dataset: Dataset, labels: Labels, result: Round, found: np.ndarray)
     ]
 
 
-def summarise(
-    dataset: Dataset, labels: Labels, judged: np.ndarray, rounds: list[Round], found: np.ndarray
-) -> dict[str, Any]:
+def summarise(dataset: Dataset, labels: Labels, judged: np.ndarray, rounds: list[Round]) -> dict[str, Any]:
     result, issues = rounds[-1], rounds[-1].issues
     swapped = issues[policy.flagged(issues) & (issues.kind == WRONG_CLASS)]
     confusions = Counter(zip(swapped.label, swapped.fix_label, strict=True)).most_common(MAX_CONFUSIONS)
-    label_band, issue_band = size_band(labels.xyxy[result.judges.classes[labels.label]]), size_band(issues.xyxy)
+    label_band, issue_band = size_band(labels.xyxy[result.verdict.judges.classes[labels.label]]), size_band(issues.xyxy)
     return {
         "images": len(dataset),
         "images_judged": int(judged.sum()),
@@ -75,7 +74,12 @@ def summarise(
             }
             for number, past in enumerate(rounds, 1)
         ],
-        "classes": _classes(dataset, labels, result, found),
+        "classes": _classes(dataset, labels, result),
+        "findings": [
+            finding.describe(dataset) | {"issues": int((policy.suspect(issues) & (issues.finding == number)).sum())}
+            for number, finding in enumerate(result.verdict.findings)
+        ],
+        "error_rates": result.verdict.error_rates,
         "sizes": [
             {"name": name, "labels": int((label_band == n).sum())} | _tally(result, issue_band == n)
             for n, name in enumerate(SIZE_BANDS)

@@ -55,11 +55,12 @@ def issue_table(dataset: Dataset, labels: Labels, label_ids: pa.Array, result: R
         **_boxes(dataset, Boxes(issues.image, issues.fix_xyxy, issues.fix_label), "fix_", issues.kind == SPURIOUS),
         "fix_probability": issues.certainty,
         "split": dataset.table["split"].take(issues.image),
+        "finding": _texts([finding.id for finding in result.verdict.findings], issues.finding, issues.finding < 0),
     })  # fmt: skip
     return table.sort_by([("probability", "descending")])
 
 
-def image_table(dataset: Dataset, judged: np.ndarray, rounds: list[Round]) -> pa.Table:
+def image_table(dataset: Dataset, judged: np.ndarray, fold: np.ndarray, rounds: list[Round]) -> pa.Table:
     result = rounds[-1]
     dropped_in = np.argmax([past.dropped for past in rounds], axis=0) + 1
     table = pa.table({
@@ -72,6 +73,8 @@ def image_table(dataset: Dataset, judged: np.ndarray, rounds: list[Round]) -> pa
         "width": dataset.table["width"],
         "height": dataset.table["height"],
         "position": dataset.table["position"],
+        "image_id": dataset.table["id"],
+        "fold": fold,
     })  # fmt: skip
     return table.filter(judged).sort_by("quality")
 

@@ -1,6 +1,7 @@
 """From the judges' probabilities to issues and frame scores."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from fairset.labels.cases import Cases
 from fairset.labels.judge import Judge, fit_judge
 from fairset.labels.kinds import BAD_BOX, MISSING, NO_ERROR, SPURIOUS, WRONG_CLASS
 
+B = TypeVar("B", bound=Boxes)
 LABEL_KINDS, OBJECT_KINDS = (WRONG_CLASS, BAD_BOX, SPURIOUS), (MISSING,)
 # Detectors that find fewer of a class's labels than this, at a modest score, can't tell its errors from their own.
 MIN_FOUND_SHARE, FOUND_SCORE = 0.25, 0.2
@@ -23,6 +25,7 @@ class Issues(Boxes):
     source: np.ndarray  # Position among the image's judged labels, or -1 for a missing one.
     fix_xyxy: np.ndarray
     fix_label: np.ndarray
+    finding: np.ndarray  # The number of the systematic finding that explains it, or -1.
 
 
 def found_share(on_labels: Cases, classes: int) -> np.ndarray:
@@ -32,8 +35,10 @@ def found_share(on_labels: Cases, classes: int) -> np.ndarray:
     return found / np.maximum(np.bincount(given.label, minlength=classes), 1)
 
 
-def outside(cases: Cases, ignored: Boxes) -> Cases:
-    """The cases that are not on a crowd, DontCare or difficult region."""
+def outside(cases: B, ignored: Boxes) -> B:
+    """The boxes that are not on a crowd, DontCare or difficult region."""
+    if not len(ignored):
+        return cases
     i, j = same_image_pairs(cases.image, ignored.image)
     a, b = cases.xyxy[i], ignored.xyxy[j]
     return cases[max_by(i, np.maximum(share_inside(a, b) - 0.4, iou(a, b) - 0.2), len(cases)) == 0]
@@ -66,7 +71,7 @@ class Judges:
         wrong = Issues(
             labels.image, labels.xyxy, labels.label, kind, chances.sum(1), (chances * fixes)[rows, best], labels.source,
             np.where(kind[:, None] == BAD_BOX, labels.fix_xyxy, labels.xyxy),
-            np.where(kind == WRONG_CLASS, labels.fix_label, labels.label),
+            np.where(kind == WRONG_CLASS, labels.fix_label, labels.label), np.full(len(labels), -1),
         )  # fmt: skip
         # An object that a misdrawn label was meant for is that label's issue, and not a second one.
         i, j = same_image_pairs(objects.image, labels.image)
@@ -75,7 +80,7 @@ class Judges:
         chance = chance * (1 - max_by(i, claimed, len(objects)))
         missing = Issues(
             objects.image, objects.xyxy, objects.label, np.full(len(objects), MISSING), chance, chance * fix,
-            np.full(len(objects), -1), objects.xyxy, objects.label,
+            np.full(len(objects), -1), objects.xyxy, objects.label, np.full(len(objects), -1),
         )  # fmt: skip
         issues = Issues.concat([wrong, missing])
         likeliest = max_by(issues.image, issues.probability, len(fold))[issues.image]

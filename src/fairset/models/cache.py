@@ -2,22 +2,37 @@
 
 import hashlib
 import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import fsspec  # type: ignore[import-untyped]
 from safetensors import SafetensorError
+from torch import Tensor
 
 from fairset.data import storage
 from fairset.data.collections import image_bytes
 from fairset.data.images import decode, probe
-from fairset.models.device import precision
-from fairset.models.encoder import ENCODER, Encoder, Features, shared_encoder
+from fairset.models.device import device, precision
+from fairset.models.encoder import ENCODER, Encoder, Features, batches_of_one_shape, resized, shared_encoder
 from fairset.models.tensor_files import read_tensors, write_tensors
 
 # Several processes fill one cache, so each measures it again after writing this share of the cap.
 MEASURE_EVERY = 0.01
+GPU_BATCH = 16
+# A shard may have thousands of images, and each one's features take megabytes.
+IMAGES_AT_ONCE = 32
+
+
+def _stored(file: Path) -> Features | None:
+    with suppress(OSError, SafetensorError):
+        if not storage.is_remote(file):  # An object store keeps no time of last use, so there the oldest go first.
+            os.utime(file)
+        return Features(read_tensors(file))
+    return None
 
 
 class FeatureCache:
@@ -36,17 +51,31 @@ class FeatureCache:
         return self.folder / f"{key}.safetensors"
 
     def features(self, path: str, digest: str, position: int | None = None, evict: bool = False) -> Features:
-        """Features from the cache, or else from the encoder. Only with `evict` do they push older ones out."""
-        file = self.file_for(digest)
-        with suppress(OSError, SafetensorError):
-            if not storage.is_remote(file):  # An object store keeps no time of last use, so there the oldest go first.
-                os.utime(file)
-            return Features(read_tensors(file))
-        content = image_bytes(path, position)
-        features = self.encoder.encode(decode(content, self.pixels), probe(content)[:2], self.pixels)
-        with suppress(OSError, SafetensorError):  # A full or read-only cache costs time, not the run.
-            self._store(file, features, evict)
-        return features
+        return self.features_of([{"path": path, "digest": digest, "position": position}], evict)[0]
+
+    def features_of(self, images: Sequence[Mapping[str, Any]], evict: bool = False) -> list[Features]:
+        """From the cache, or else from the encoder. Only with `evict` do they push older ones out.
+
+        Each image has a `path`, a `digest` and perhaps a `position`.
+        """
+        files = [self.file_for(image["digest"]) for image in images]
+        found = {row: features for row, file in enumerate(files) if (features := _stored(file))}
+        if missing := [row for row in range(len(images)) if row not in found]:
+            # A CPU gains nothing from batches, and its other cores have workers of their own.
+            batch = GPU_BATCH if device().type == "cuda" else 1
+            with ThreadPoolExecutor(batch) as threads:
+                inputs, sizes = zip(*threads.map(self._input, (images[row] for row in missing)), strict=True)
+            for rows in batches_of_one_shape(inputs, batch):
+                encoded = self.encoder.encode_batch([inputs[row] for row in rows], [sizes[row] for row in rows])
+                for row, features in zip(rows, encoded, strict=True):
+                    found[missing[row]] = features
+                    with suppress(OSError, SafetensorError):  # A full or read-only cache costs time, not the run.
+                        self._store(files[missing[row]], features, evict)
+        return [found[row] for row in range(len(images))]
+
+    def _input(self, image: Mapping[str, Any]) -> tuple[Tensor, tuple[int, int]]:
+        size = probe(content := image_bytes(image["path"], image.get("position")))[:2]
+        return resized(decode(content, self.pixels), size, self.pixels), size
 
     def _store(self, file: Path, features: Features, evict: bool) -> None:
         size = sum(tensor.nbytes for tensor in features.tensors.values())

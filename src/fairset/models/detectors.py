@@ -1,18 +1,16 @@
 """The one interface behind which every kind of detector gives its opinions."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 import torch
-from PIL import Image
 
 from fairset.data.images import decode, probe
 from fairset.data.opinions import Detections, Looks
-from fairset.models.encoder import Features, input_size
+from fairset.models.encoder import Features, resized
 from fairset.models.heads import Heads
 from fairset.models.profiles import DetectorProfile, HeadsProfile, PretrainedProfile
 
@@ -44,17 +42,8 @@ class HeadsDetector:
 def scaled(content: bytes, pixels: int) -> tuple[torch.Tensor, np.ndarray]:
     """RGB bytes, channels first, with about `pixels` pixels; and input pixels per image pixel, for each edge."""
     size = probe(content)[:2]
-    image = decode(content, pixels).resize(input_size(*size, pixels), Image.Resampling.BICUBIC)
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1), np.tile(np.divide(image.size, size), 2)
-
-
-def batches_of_one_shape(images: Sequence[torch.Tensor], size: int) -> Iterator[list[int]]:
-    """Padding would make an image's result depend on its neighbours."""
-    by_shape = defaultdict(list)
-    for row, image in enumerate(images):
-        by_shape[image.shape].append(row)
-    for rows in by_shape.values():
-        yield from (rows[start : start + size] for start in range(0, len(rows), size))
+    image = resized(decode(content, pixels), size, pixels).permute(2, 0, 1)
+    return image, np.tile(np.divide(image.shape[:0:-1], size), 2)
 
 
 def as_detections(xyxy: np.ndarray, label: np.ndarray, score: np.ndarray) -> Detections:

@@ -22,8 +22,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from fairset.data import storage
 from fairset.errors import InputError
-from fairset.models.detectors import Opinion, Photo, as_detections, batches_of_one_shape, scaled
+from fairset.models.detectors import Opinion, Photo, as_detections, scaled
 from fairset.models.device import autocast, device
+from fairset.models.encoder import batches_of_one_shape
 from fairset.models.layers import keep_outputs_exact
 from fairset.models.pretrained import model_file
 from fairset.models.profiles import Detectron2Profile

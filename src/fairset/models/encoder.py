@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,33 +63,49 @@ def input_size(width: int, height: int, pixels: int) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
+def resized(image: Image.Image, size: tuple[int, int], pixels: int) -> Tensor:
+    """RGB bytes, channels last, at the input size of an image whose full upright size is `size`."""
+    return torch.from_numpy(np.array(image.resize(input_size(*size, pixels), Image.Resampling.BICUBIC)))
+
+
+def batches_of_one_shape(images: Sequence[Tensor], size: int) -> Iterator[list[int]]:
+    """Padding would make an image's result depend on its neighbours."""
+    by_shape = defaultdict(list)
+    for row, image in enumerate(images):
+        by_shape[image.shape].append(row)
+    for rows in by_shape.values():
+        yield from (rows[start : start + size] for start in range(0, len(rows), size))
+
+
 class Encoder:
     def __init__(self) -> None:
         self.dino = load_dino()
         self.resnet = load_timm(RESNET, features_only=True, out_indices=(1, 2))
 
-    @torch.inference_mode()
     def encode(self, image: Image.Image, size: tuple[int, int], pixels: int) -> Features:
         """`size` is the full upright size, which boxes refer to; `image` may have been decoded smaller."""
-        width, height = input_size(*size, pixels)
-        stride = STRIDES["semantic"]
-        batch = normalise(torch.from_numpy(np.array(image.resize((width, height), Image.Resampling.BICUBIC)))[None])
-        batch = F.pad(batch, (0, -width % stride, 0, -height % stride))
+        return self.encode_batch([resized(image, size, pixels)], [size])[0]
+
+    @torch.inference_mode()
+    def encode_batch(self, inputs: Sequence[Tensor], sizes: Sequence[tuple[int, int]]) -> list[Features]:
+        """`inputs` are `resized` images of one shape."""
+        (height, width), stride = inputs[0].shape[:2], STRIDES["semantic"]
+        batch = F.pad(normalise(torch.stack(list(inputs))), (0, -width % stride, 0, -height % stride))
         fine, detail = self.resnet(batch.contiguous(memory_format=torch.channels_last))
-        tensors = {"scale": torch.tensor([width / size[0], height / size[1]] * 2)}
+        tensors = {"scale": torch.tensor([[width / size[0], height / size[1]] * 2 for size in sizes])}
         for name, values in {"fine": fine, "detail": detail, "semantic": self._patches(batch)}.items():
-            values = values[0].permute(1, 2, 0).float()
-            step = values.abs().amax((0, 1)).clamp(min=1e-6) / 127
-            tensors[name] = (values / step).round().to(torch.int8).contiguous().cpu()
-            tensors[f"{name}_step"] = step.cpu()
-        return Features(tensors)
+            values = values.permute(0, 2, 3, 1).float()
+            tensors[f"{name}_step"] = step = values.abs().amax((1, 2)).clamp(min=1e-6) / 127
+            tensors[name] = (values / step[:, None, None]).round().to(torch.int8).contiguous()
+        tensors = {name: values.cpu() for name, values in tensors.items()}
+        return [Features({name: values[row] for name, values in tensors.items()}) for row in range(len(inputs))]
 
     def _patches(self, batch: Tensor) -> Tensor:
         grid = [side // STRIDES["semantic"] for side in batch.shape[2:]]
         shrink = min(1, math.sqrt(MAX_PATCHES / math.prod(grid)))
         seen = [max(1, round(cells * shrink)) for cells in grid]
-        resized = F.interpolate(batch.float(), [cells * DINO_PATCH for cells in seen], mode="bicubic", antialias=True)
-        patches = self.dino(resized.to(batch.dtype)).last_hidden_state[:, 1:]
+        shrunk = F.interpolate(batch.float(), [cells * DINO_PATCH for cells in seen], mode="bicubic", antialias=True)
+        patches = self.dino(shrunk.to(batch.dtype)).last_hidden_state[:, 1:]
         return F.interpolate(patches.mT.unflatten(2, seen).float(), grid, mode="bilinear")
 
 

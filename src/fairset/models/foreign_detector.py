@@ -10,8 +10,9 @@ from PIL import Image
 
 from fairset.data.opinions import Predictions
 from fairset.errors import InputError
-from fairset.models.detectors import Opinion, Photo, as_detections, batches_of_one_shape, scaled
+from fairset.models.detectors import Opinion, Photo, as_detections, scaled
 from fairset.models.device import autocast, device
+from fairset.models.encoder import batches_of_one_shape
 from fairset.models.layers import keep_outputs_exact
 from fairset.models.pretrained import weights_folder
 from fairset.models.profiles import PretrainedProfile

@@ -1,47 +1,20 @@
 """Whether detectors learn as much from the synthetic images as from the real ones."""
 
-import contextlib
-import io
-
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
-from fairset.data.boxes import Boxes, area, extent
+from fairset.data.boxes import Boxes
 from fairset.data.opinions import Predictions
 from fairset.data.schema import Labels
+from fairset.labels.detection_scores import detection_scores
 from fairset.synthesis.checks import Check
 from fairset.synthesis.labelling import CONFIDENT
 
 MIN_SHARE_OF_REAL = 0.95
 
 
-def _coco(boxes: Boxes, images: np.ndarray, **columns: np.ndarray) -> COCO:
-    columns |= {"image_id": boxes.image, "category_id": boxes.label, "area": area(boxes.xyxy)}
-    columns |= {"bbox": np.hstack([boxes.xyxy[:, :2], extent(boxes.xyxy)]), "id": np.arange(len(boxes)) + 1}
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in images.tolist()],
-        "categories": [{"id": label} for label in np.unique(boxes.label).tolist()],
-        "annotations": [
-            dict(zip(columns, row, strict=True)) for row in zip(*(v.tolist() for v in columns.values()), strict=True)
-        ],
-    }
-    coco.createIndex()
-    return coco
-
-
 def average_precision(found: Predictions, truth: Labels, images: np.ndarray) -> float:
     """COCO's AP at IoU 0.5."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(
-            _coco(truth, images, iscrowd=truth.ignore), _coco(found, images, score=found.score), "bbox"
-        )
-        evaluation.params.iouThrs = np.array([0.5])
-        evaluation.evaluate()
-        evaluation.accumulate()
-    precision = evaluation.eval["precision"][..., 0, -1]
-    return float(precision[precision >= 0].mean()) if (precision >= 0).any() else 0.0
+    return detection_scores(found, truth, images)["ap50"]
 
 
 def state_accuracy(found: Predictions, truth: Boxes, images: np.ndarray, classes: np.ndarray) -> float:

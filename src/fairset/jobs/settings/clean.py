@@ -2,13 +2,20 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fairset.errors import InputError
-from fairset.jobs.settings.common import LinkImages, Location
+from fairset.jobs.settings.common import LinkImages, Location, as_location
 from fairset.jobs.settings.job import DetectorSettings
 from fairset.labels import limits
+from fairset.models.profiles import BUILT_IN, read_profile
 
+
+def _profile(name: object) -> str:
+    return name if isinstance(name, str) and name in BUILT_IN else str(as_location(name))
+
+
+Profile = Annotated[str, BeforeValidator(_profile)]
 Limit = Annotated[str, AfterValidator(limits.checked)]
 
 
@@ -20,7 +27,7 @@ class CleanSettings(DetectorSettings):
         [],
         description="Out-of-sample predictions to judge with: COCO results or a YOLO folder. Repeatable.",
     )
-    profile: list[str] = Field(
+    profile: list[Profile] = Field(
         [],
         description="Detectors to judge with: heads (the default), detr, faster-rcnn, retinanet, fcos, paper, "
         "or a YAML file. Repeatable.",
@@ -32,6 +39,9 @@ class CleanSettings(DetectorSettings):
     )
     decisions: Location | None = Field(
         None, description="A reviewed clean run. What people decided there outranks the models."
+    )
+    compare: Location | None = Field(
+        None, description="The clean run of the last delivery. Tells what was fixed, not fixed and newly broken."
     )
     policy: Literal["fix", "drop"] = Field("fix", description="Apply near-certain repairs, or delete flagged frames.")
     target: float = Field(0.95, gt=0, le=1, description="The semantic accuracy at which no further round runs.")
@@ -45,13 +55,11 @@ class CleanSettings(DetectorSettings):
     @classmethod
     def checked(cls, **values: Any) -> Self:
         """A profile's own settings count where the user gave none."""
-        from fairset.models.profiles import read_profile
-
-        if isinstance(names := values.get("profile"), list | tuple):
-            values["profile"] = list(map(str, names))
         settings = super().checked(**values)
         if settings.predictions and (settings.profile or settings.thorough):
             raise InputError("--predictions judges with your detectors alone. Leave out --profile and --thorough.")
+        if limits.need_comparison(settings.fail_on) and not settings.compare:
+            raise InputError("A limit on not-fixed or newly-broken needs the last delivery's run, in --compare.")
         presets: dict[str, Any] = {
             key: value for name in settings.profile for key, value in read_profile(name).settings.items()
         }

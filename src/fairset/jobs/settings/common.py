@@ -35,7 +35,7 @@ def _pattern(text: str) -> str:
         raise ValueError(f"not a regular expression: {error}") from None
 
 
-def _location(name: object) -> Path:
+def as_location(name: object) -> Path:
     if not isinstance(name, str | os.PathLike) and not is_remote(name):
         raise ValueError("expected a path or a URI")
     try:
@@ -52,7 +52,7 @@ def _model(name: str) -> str:
 Model = Annotated[str, AfterValidator(_model)]
 
 
-Location = Annotated[Path, PlainValidator(_location), PlainSerializer(str)]
+Location = Annotated[Path, PlainValidator(as_location), PlainSerializer(str)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 LinkImages = Annotated[bool, Field(description="Link to the input's images in the exported set, and copy none.")]
 Pattern = Annotated[str, AfterValidator(_pattern)]

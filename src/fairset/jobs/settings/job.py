@@ -5,20 +5,13 @@ from typing import ClassVar
 from pydantic import Field
 
 from fairset.data.storage import cache_folder
-from fairset.jobs.settings.common import Location, Pattern
+from fairset.jobs.settings.common import Location, Pattern, Settings
 from fairset.jobs.settings.reading import ReadSettings
 
 
-class JobSettings(ReadSettings):
-    # These change how a run is carried out, not what it finds, so a resumed run may differ in them.
-    incidental: ClassVar = {"out", "address", "gpus", "gpu_share", "cache_dir", "cache_gb", "quiet"}
+class ClusterSettings(Settings):
+    """These change how work is carried out, not what it finds."""
 
-    out: Location = Field(description="The run's folder. The same command resumes it.")
-    group_by: Pattern | None = Field(
-        None,
-        description="A regular expression. Names in which it matches the same text form a group, such as a video.",
-    )
-    seed: int = Field(0, ge=0, lt=1 << 31, description="Seeds every random choice.")
     address: str | None = Field(
         None, description="A Ray cluster, or local. By default RAY_ADDRESS, or else this machine."
     )
@@ -31,6 +24,20 @@ class JobSettings(ReadSettings):
     )
     cache_gb: float = Field(10, ge=0, description="The cap on each of the two caches: features and thumbnails.")
     quiet: bool = Field(False, description="Show no progress.")
+
+
+class _RunSettings(ReadSettings):
+    out: Location = Field(description="The run's folder. The same command resumes it.")
+    group_by: Pattern | None = Field(
+        None,
+        description="A regular expression. Names in which it matches the same text form a group, such as a video.",
+    )
+    seed: int = Field(0, ge=0, lt=1 << 31, description="Seeds every random choice.")
+
+
+class JobSettings(ClusterSettings, _RunSettings):
+    # A resumed run may differ in these.
+    incidental: ClassVar = {"out", *ClusterSettings.model_fields}
 
 
 class DetectorSettings(JobSettings):
