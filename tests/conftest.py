@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import chromium
 from PIL import Image
-from playwright.sync_api import sync_playwright
+from review_runs import make_runs
 
 from fairset.demo import write_road_scenes
 from fairset.jobs.cluster import connected
@@ -66,17 +67,22 @@ def scenes(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def runs(tmp_path_factory, own_cache):
+    return make_runs(tmp_path_factory.mktemp("runs"))
+
+
+@pytest.fixture
+def run_of(runs, tmp_path):
+    """A copy of a finished clean, dedup or validate run, to make decisions on."""
+    return lambda kind, name="run": shutil.copytree(runs / kind / "run", tmp_path / name)
+
+
 @pytest.fixture
 def open_page():
     """Opens a file in Chromium, and fails the test if the page fetches anything or logs an error."""
-    browser_path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not browser_path and not os.environ.get("CI"):
-        pytest.skip("Chromium is not on PATH")
     trouble = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=browser_path, args=["--host-resolver-rules=MAP * ~NOTFOUND"]
-        )
+    with chromium() as browser:
 
         def open_file(path):
             page = browser.new_context(offline=True).new_page()
@@ -86,5 +92,4 @@ def open_page():
             return page
 
         yield open_file
-        browser.close()
     assert trouble == []

@@ -1,13 +1,18 @@
 import hashlib
 import io
+import os
 import re
+import shutil
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from PIL import Image, ImageDraw
+from playwright.sync_api import sync_playwright
 
 from fairset.data.formats import read_dataset
 from fairset.data.source import Source
@@ -111,3 +116,14 @@ def examples(page, language):
     """The code blocks of a page of the manual."""
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
     return [text for kind, text in blocks if kind == language]
+
+
+@contextmanager
+def chromium():
+    """It can reach nothing but loopback."""
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path and not os.environ.get("CI"):
+        pytest.skip("Chromium is not on PATH")
+    rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=[rules]) as browser:
+        yield browser

@@ -1,5 +1,6 @@
 """Whole synth runs on real Ray, with tiny pipelines of the real diffusers classes."""
 
+import shutil
 import threading
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, contents, encoded, examples, photo, rows
 from PIL import Image
+from review_runs import opened
 from tiny_models import tiny_pipeline
 from typer.testing import CliRunner
 
@@ -87,6 +89,19 @@ def test_a_finished_run_generates_on_demand_and_can_be_stopped(job):
     stop.set()
     assert len(list(stopped)) < 8
     assert contents(job.out) == before
+
+
+def test_a_moved_run_is_reviewed_and_exported_and_then_no_longer_served(job, tmp_path):
+    run, away = shutil.copytree(job.out, tmp_path / "run"), (job.out / "generated").rename(tmp_path / "away")
+    try:
+        privacy = opened(run).privacy
+        privacy.decide(0, "Ann", "recognised")
+        privacy.decide(1, "Ann", "clear")
+        assert fairset.export(run, out=tmp_path / "out")["images"] == len(contents(tmp_path / "out/images")) == 5
+    finally:
+        away.rename(job.out / "generated")
+    with pytest.raises(fairset.InputError, match="not served"):
+        OnDemand(run)
 
 
 def test_images_without_an_asked_for_object_are_rejected_and_the_shortfall_exits_with_3(

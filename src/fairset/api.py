@@ -7,6 +7,7 @@ from fairset.jobs.settings.clean import CleanSettings
 from fairset.jobs.settings.dedup import DedupSettings
 from fairset.jobs.settings.evaluate import EvaluateSettings
 from fairset.jobs.settings.reading import ConvertSettings, ReadSettings
+from fairset.jobs.settings.review import ExportSettings
 from fairset.jobs.settings.synthesis import SynthSettings, ValidateSettings
 
 if TYPE_CHECKING:
@@ -58,6 +59,14 @@ def evaluate(run: Location, **options: Any) -> dict[str, Any]:
     from fairset.jobs.evaluate import evaluate
 
     return evaluate(settings)
+
+
+def export(run: Location, **options: Any) -> dict[str, Any]:
+    """Writes a run's data set with people's decisions applied, and returns what was written."""
+    settings = ExportSettings.checked(run=run, **options)
+    from fairset.jobs.export import export
+
+    return export(settings)
 
 
 def open_index(folder: Location, encoder: str | None = None) -> "DuplicateIndex":

@@ -7,7 +7,16 @@ import typer
 
 from fairset import api
 from fairset.commands.app import MISSED_BAR, command
-from fairset.commands.terminal import PROBLEMS_SHOWN, counts, say, show_not_carried, show_paths, show_problems, table
+from fairset.commands.terminal import (
+    PROBLEMS_SHOWN,
+    counts,
+    say,
+    show_not_carried,
+    show_paths,
+    show_problems,
+    show_results,
+    table,
+)
 from fairset.data.storage import location
 from fairset.jobs.settings.dedup import DedupSettings
 
@@ -42,6 +51,7 @@ def show_dedup(summary: dict[str, Any], run: Path) -> None:
             "Every pair": "pairs.parquet",
         },
     )
+    show_results(summary.get("review", {}))
     for limit in summary["limits_passed"]:
         say(f"Failed: --fail-on {limit}", "bold red")
 

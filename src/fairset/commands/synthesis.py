@@ -7,7 +7,7 @@ import typer
 
 from fairset import api
 from fairset.commands.app import MISSED_BAR, command
-from fairset.commands.terminal import say, show_paths, show_problems
+from fairset.commands.terminal import say, show_paths, show_problems, show_results
 from fairset.data.storage import location
 from fairset.jobs.settings.synthesis import SynthSettings, ValidateSettings
 
@@ -21,11 +21,14 @@ def show_validation(summary: dict[str, Any], run: Path) -> None:
     for check in summary["checks"]:
         rule = f" (needs: {check['rule']})" if check["status"] == "failed" else ""
         say(f"{check['status']:<14}{check['name']}: {check['result']}{rule}", "red" if rule else None)
+    show_results(summary.get("review", {}))
     if summary["release"] == "withheld":
         say("Nothing was released, because a check failed.", "bold red")
     elif summary["release"] == "waiting":
         say(
-            "No faces could be compared, so the release waits for --no-one-to-protect, if you can state that.", "yellow"
+            "No faces could be compared, so the release waits for the privacy review in `fairset review`, "
+            "or for --no-one-to-protect, if you can state that.",
+            "yellow",
         )
     show_problems(summary["problems"], "in summary.json")
     show_paths(run, {"Evidence": "report.html", "To share": "release", "Every image": "images.parquet"})

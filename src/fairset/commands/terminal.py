@@ -55,3 +55,13 @@ def show_problems(problems: list[dict[str, Any]], rest: str) -> None:
             say(f"  {problem['file']}: {problem['cause']}")
         if count > PROBLEMS_SHOWN:
             say(f"  and {count - PROBLEMS_SHOWN:,} more, {rest}")
+
+
+def show_results(results: dict[str, Any]) -> None:
+    """What people's decisions on a run come to."""
+    for result in results.values():
+        say(f"After review, {result['title']}: {result['headline']}.", "bold")
+        for note in result["notes"]:
+            say(f"  {note}")
+        for header, *rows in result["tables"]:
+            table(header, rows)

@@ -30,6 +30,7 @@ from fairset.errors import InputError
 from fairset.jobs import replacing, stages
 from fairset.jobs.matching import Matcher
 from fairset.jobs.progress import Reporter
+from fairset.jobs.review import after_review
 from fairset.jobs.run_folder import RunFolder, fingerprint, open_run
 from fairset.jobs.session import names_no_cluster, on_cluster, without_ray
 from fairset.jobs.settings.dedup import DedupSettings
@@ -210,7 +211,9 @@ def dedup(settings: DedupSettings) -> dict[str, Any]:
             if memory:
                 memory.keep(str(settings.dataset), matcher.store, matcher.digest, matcher.embeddings, matcher.compared)
             storage.remove(run.work)
-    return summary | {"limits_passed": [limit for limit in settings.fail_on if _is_passed(limit, summary)]}
+        summary = after_review(run.path, summary)
+    figures = summary | summary.get("review", {}).get("duplicates", {}).get("figures", {})
+    return summary | {"limits_passed": [limit for limit in settings.fail_on if _is_passed(limit, figures)]}
 
 
 def _is_passed(limit: str, summary: dict[str, Any]) -> bool:

@@ -14,7 +14,10 @@ from fairset.data import storage
 from fairset.errors import InputError
 from fairset.jobs.pools import inline
 from fairset.jobs.progress import Reporter
+from fairset.jobs.review import is_reviewed
 from fairset.jobs.run_folder import finished_run
+from fairset.review.run import Run
+from fairset.review.session import Review
 from fairset.synthesis.checks import Check
 
 if TYPE_CHECKING:
@@ -67,6 +70,12 @@ def check_servable(run: Path) -> dict[str, Any]:
             f"No faces could be compared in {run}, and no one can review images on demand. "
             "Run `synth` with face models, or run it again with --no-one-to-protect if you can state that."
         )
+    if is_reviewed(run):
+        review = Review(Run(run))
+        if review.privacy.recognised() or ((turing := review.turing.result()) and not turing.passed):
+            raise InputError(
+                f"In {run} people recognised an original, or failed it in the Turing test. It is not served."
+            )
     return summary
 
 

@@ -12,6 +12,7 @@ from fairset.data import storage
 from fairset.data.schema import Labels, Problem
 from fairset.jobs import stages
 from fairset.jobs.originals import Originals
+from fairset.jobs.review import after_review, is_reviewed
 from fairset.jobs.run_folder import RunFolder
 from fairset.jobs.set_checks import set_checks
 from fairset.jobs.settings.synthesis import CheckSettings
@@ -26,7 +27,9 @@ def _publish(
     release = release_state([Check(**check) for check in summary["checks"]], settings.no_one_to_protect)
     summary = summary | {"passed": release != "withheld", "release": release, "statements": settings.statements()}
     storage.remove(run.path / "release")
-    places = call(write_release, run.path, run.path / "release") if release == "written" else {}
+    # Once people have decided anything, `after_review` writes the release, without what they rejected.
+    is_ours = release == "written" and not (run.summary and is_reviewed(run.path))
+    places = call(write_release, run.path, run.path / "release") if is_ours else {}
     images = storage.read_table(run.path / "images.parquet")
     released = pa.array([places.get(name) for name in images["image"].to_pylist()], pa.string())
     run.write_table("images", images.set_column(images.schema.get_field_index("released_as"), "released_as", released))
@@ -36,10 +39,10 @@ def _publish(
 
 
 def restated(run: RunFolder, summary: dict[str, Any], settings: CheckSettings) -> dict[str, Any]:
-    """A finished run under the statements that the user makes now. No image is checked again."""
-    if summary["statements"] == settings.statements():
-        return summary
-    return _publish(run, summary, settings, lambda function, *arguments: function(*arguments))
+    """A finished run under the present statements and decisions. No image is checked again."""
+    if summary["statements"] != settings.statements():
+        summary = _publish(run, summary, settings, lambda function, *arguments: function(*arguments))
+    return after_review(run.path, summary)
 
 
 def conclude(

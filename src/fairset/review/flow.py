@@ -1,6 +1,5 @@
 """What every queue has in common: items in order, filters on them, and the raters' answers."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -58,6 +57,7 @@ class Flow:
     def __init__(self, run: Run, store: Decisions, keys: pa.ChunkedArray) -> None:
         self.run, self.store, self.keys = run, store, keys
         self._answers = Answers(self.name, keys, self.vote)
+        self._on_screen: dict[str, int] = {}  # Each rater's item.
 
     @property
     def answers(self) -> Answers:
@@ -80,8 +80,12 @@ class Flow:
         return self.answers.by(rater)
 
     def item(self, position: int) -> dict[str, Any]:
-        """What the page shows. `pictures` names what it may ask `picture` for."""
+        """What the page shows."""
         raise NotImplementedError
+
+    def picture_names(self, position: int) -> list[str]:
+        """What the page may ask `picture` for."""
+        return ["scene"]
 
     def picture(self, position: int, name: str) -> Image.Image:
         raise NotImplementedError
@@ -115,15 +119,20 @@ class Flow:
             queue = queue[answers.disputed[queue]]
         done = self.done(rater)[queue] | (answers.by_anyone[queue] & (shown == "anyone"))
         waiting = queue if shown == "disputed" else queue[~done]
+        if shown == "anyone":  # Or two raters who start together would be given the same items all along.
+            free = waiting[~np.isin(waiting, [item for name, item in self._on_screen.items() if name != rater])]
+            waiting = free if len(free) else waiting
         current = {
             "open": [*waiting[waiting >= at][:1], *waiting[:1]],
             "next": [*queue[queue > at][:1], *queue[-1:]],
             "previous": [*queue[queue < at][-1:], *queue[:1]],
             "here": [at] if 0 <= at < len(self.keys) else [],
         }[move][:1]
-        positions = [*current, *waiting[waiting > current[0]][:ITEMS_AHEAD]] if current else []
+        self._on_screen[rater] = int(current[0]) if current else -1
+        ahead = waiting[waiting > current[0]][:ITEMS_AHEAD].tolist() if current else []
         return {
-            "items": [self._with_answers(int(position), rater) for position in positions],
+            "item": self._with_answers(int(current[0]), rater) if current else None,
+            "ahead": [{"position": position, "pictures": self.picture_names(position)} for position in ahead],
             "place": int(np.searchsorted(queue, current[0])) + 1 if current else None,
             "total": len(queue),
             "done": int(done.sum()),
@@ -136,6 +145,7 @@ class Flow:
         others = self._answers.votes(position) if rater in latest or self._answers.disputed[position] else {}
         return self.item(position) | {
             "position": position,
+            "pictures": self.picture_names(position),
             "mine": {"answer": latest[rater].answer, "detail": latest[rater].details} if rater in latest else None,
             "others": [[name, vote] for name, vote in others.items() if name != rater],
         }
@@ -143,8 +153,7 @@ class Flow:
     def with_raters(self, result: Result) -> Result:
         """Adds who answered, and how far they agree."""
         answers = self.answers
-        raters = Counter(rater for latest in answers.latest.values() for rater in latest)
-        pairs = figures.agreement(answers.votes(at) for at, latest in answers.latest.items() if len(latest) > 1)
+        raters, pairs = answers.raters(), figures.agreement(map(answers.votes, answers.shared()))
         ties = len(answers.latest) - len(answers.settled)
         result.figures |= {"raters": dict(raters), "agreement": pairs, "ties": ties}
         result.notes.append(f"Answers by {', '.join(f'{name} ({count:,})' for name, count in raters.most_common())}.")

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
+from fairset.data.images import decode
 from fairset.data.overview import SIZE_BANDS, size_band
 from fairset.data.schema import EDGES
 from fairset.errors import InputError
 from fairset.labels.kinds import KINDS
 from fairset.review import corrections
 from fairset.review.corrections import CORRECTIONS, DROP_FRAME, KEEP_FRAME, RULE, Label, as_columns, label_in
-from fairset.review.flow import MAX_SIDE, Flow, Result, equals, row_of, rows_of, screen_sized
+from fairset.review.flow import MAX_SIDE, Flow, Result, equals, row_of, screen_sized
 from fairset.review.run import Run
 from fairset.review.store import Decision, Decisions
 
 ANY = "any"
 SCOPES = ("flagged", "left for review", "repaired", "not flagged", "all")
+OUTCOMES = {"accept": "Accepted", "reject": "Rejected", "edit": "Corrected otherwise", "drop": "Frame dropped"}
 # A close view shows this many times the boxes' extent, and at least this many pixels.
 CLOSE_MARGIN, MIN_CLOSE_PIXELS = 2.4, 64
 
@@ -61,17 +63,20 @@ class LabelFlow(Flow):
         """An image with its labels as given."""
         return row_of(self.frames, row) | row_of(self._given, self._given_of[row])
 
-    def frame_picture(self, row: int) -> Image.Image:
-        frame = self.frame(row)
-        return self.run.picture(frame, f"cleaned/{frame['place']}")
+    def content(self, row: int) -> bytes:
+        """The run's own copy comes first, because it is the image that was judged, and travels with the run."""
+        place = self._given["place"][self._given_of[row]].as_py()
+        return self.run.own_copy(f"cleaned/{place}") or self.run.content(row_of(self.frames, row))
 
     def labels_now(self, row: int, without: int = -1) -> list[Label]:
         """An image's labels after the run's repairs and people's decisions, but for those on one issue."""
         frame, settled = self.frame(row), self.answers.settled
         positions = [at for at in np.flatnonzero(self.frame_of == row).tolist() if at != without]
-        rulings = [self._ruling(at, None) for at in positions if self.applied[at] and at not in settled]
+        rulings = [
+            self._ruling(at, None, frame["labels"]) for at in positions if self.applied[at] and at not in settled
+        ]
         rulings += self._carried_by_image.get(frame["image"], [])
-        rulings += [self._ruling(at, settled[at]) for at in positions if at in settled]
+        rulings += [self._ruling(at, settled[at], frame["labels"]) for at in positions if at in settled]
         return corrections.corrected(frame["labels"], rulings)
 
     def about(self) -> dict[str, Any]:
@@ -95,14 +100,12 @@ class LabelFlow(Flow):
             chosen = chosen & (self._bands == list(SIZE_BANDS).index(filters["size"]))
         return np.flatnonzero(chosen)
 
-    def _dropping(self) -> list[int]:
-        return [position for position, decision in self.answers.settled.items() if decision.answer == "drop"]
+    def _frames_with(self, issues: np.ndarray) -> np.ndarray:
+        return np.bincount(self.frame_of[issues], minlength=len(self.frames)) > 0
 
     def done(self, rater: str) -> np.ndarray:
         """A dropped frame's other issues no longer matter."""
-        dropped = np.zeros(len(self.frames), bool)
-        dropped[self.frame_of[self._dropping()]] = True
-        return self.answers.by(rater) | dropped[self.frame_of]
+        return self.answers.by(rater) | self._frames_with(self.answers.settled_as("drop"))[self.frame_of]
 
     def _close_view(self, issue: dict[str, Any]) -> list[float]:
         boxes = [label["box"] for label in (given_label(issue), label_in(issue, "fix_")) if label]
@@ -124,21 +127,23 @@ class LabelFlow(Flow):
         given, suggested = given_label(issue), label_in(issue, "fix_")
         others = self.labels_now(self.frame_of[position], without=position)
         own = next(iter(corrections.alike(others, given)), None)
-        region = self._detail_region(issue, frame)
         return {name: issue[name] for name in ("image", "split", "kind", "probability", "flagged", "applied")} | {
             "size": [frame["width"], frame["height"]],
             "given": given,
             "suggested": suggested,
             "labels": [label for label in others if label is not own],
             "view": self._close_view(issue),
-            "region": region,
+            "region": self._detail_region(issue, frame),
             "dropped": frame["dropped_in_round"] is not None,
             "obstacle": corrections.obstacle(frame["labels"], frame["doubtful"], own, suggested),
-            "pictures": ["scene", "detail"] if region else ["scene"],
         }
 
+    def picture_names(self, position: int) -> list[str]:
+        frame = row_of(self.frames, self.frame_of[position])
+        return ["scene", "detail"] if max(frame["width"], frame["height"]) > MAX_SIDE else ["scene"]
+
     def picture(self, position: int, name: str) -> Image.Image:
-        image = self.frame_picture(self.frame_of[position])
+        image = decode(self.content(self.frame_of[position]))
         if name == "detail":
             frame = self.frame(self.frame_of[position])
             image = image.crop(self._detail_region(row_of(self.issues, position), frame))  # type: ignore[arg-type]
@@ -168,8 +173,8 @@ class LabelFlow(Flow):
             return {"missing": "reject", "spurious": "accept"}.get(self.issues["kind"][position].as_py(), "delete")
         return decision.answer
 
-    def _ruling(self, position: int, decision: Decision | None) -> dict[str, Any]:
-        """Without a decision, the run's own repair."""
+    def _ruling(self, position: int, decision: Decision | None, labels: list[Label] | None = None) -> dict[str, Any]:
+        """Without a decision, the run's own repair. `labels` are its frame's, if they are at hand."""
         issue = row_of(self.issues, position)
         row = {name: issue[name] for name in ("image", "id", "annotation_id")}
         given, suggested, answer = (
@@ -180,18 +185,16 @@ class LabelFlow(Flow):
         if answer == "drop":
             return row | {"action": DROP_FRAME}
         new = {"accept": suggested, "reject": given, "delete": None, "edit": decision and decision.details}[answer]
-        labels = self._given["labels"][self._given_of[self.frame_of[position]]].as_py()
+        labels = labels or self._given["labels"][self._given_of[self.frame_of[position]]].as_py()
         copies, fix_copies = (len(corrections.alike(labels, label)) for label in (given, suggested))
         row |= {"action": RULE, "copies": copies, "fix_copies": fix_copies}
         return row | as_columns(given) | as_columns(suggested, "fix_") | as_columns(new, "new_")
 
     def dropped_frames(self) -> tuple[np.ndarray, np.ndarray]:
         """The frames that are dropped now, and those that came back because all their flagged issues are settled."""
-        by_run, unsettled = self.frames["dropped_in_round"].is_valid().to_numpy(), self.flagged.copy()
-        settled, rows = list(self.answers.settled), np.arange(len(self.frames))
-        unsettled[settled] = False
-        by_people = np.isin(rows, self.frame_of[self._dropping()])
-        back = by_run & np.isin(rows, self.frame_of[settled]) & ~np.isin(rows, self.frame_of[unsettled]) & ~by_people
+        by_run, settled = self.frames["dropped_in_round"].is_valid().to_numpy(), self.answers.settled_as(*self.choices)
+        by_people = self._frames_with(self.answers.settled_as("drop"))
+        back = by_run & self._frames_with(settled) & ~self._frames_with(self.flagged & ~settled) & ~by_people
         return (by_run & ~back) | by_people, back
 
     def corrections(self) -> pa.Table:
@@ -211,22 +214,23 @@ class LabelFlow(Flow):
         answers = self.answers
         if not answers.latest:
             return None
-        positions = list(answers.settled)
-        votes = [self.vote(at, answers.settled[at]) for at in positions]
-        outcomes = [vote if vote in ("accept", "reject", "drop") else "edit" for vote in votes]
-        kinds = [issue["kind"] for issue in rows_of(self.issues.select(["kind"]), positions)]
-        tally, total = Counter(zip(kinds, outcomes, strict=True)), Counter(outcomes)
-        undone = int(self.applied[[at for at, vote in zip(positions, votes, strict=True) if vote == "reject"]].sum())
+        outcomes = {name: answers.settled_as(name) for name in OUTCOMES}
+        for position in np.flatnonzero(answers.settled_as("edit", "delete")).tolist():
+            outcomes["edit"][position] = False
+            outcomes.get(self.vote(position, answers.settled[position]), outcomes["edit"])[position] = True
+        undone = int((self.applied & outcomes["reject"]).sum())
         flagged, answered = int(self.flagged.sum()), int((self.flagged & answers.by_anyone).sum())
-        columns = {"accept": "Accepted", "reject": "Rejected", "edit": "Corrected otherwise", "drop": "Frame dropped"}
-        rows = [[kind.replace("_", " "), *(f"{tally[kind, name]:,}" for name in columns)] for kind in KINDS]
+        kinds = {kind.replace("_", " "): equals(self.issues["kind"], kind) for kind in KINDS}
+        rows = [
+            [kind, *(f"{(issues & outcomes[name]).sum():,}" for name in OUTCOMES)] for kind, issues in kinds.items()
+        ]
         result = Result(
             self.title,
             f"{answered:,} of {flagged:,} flagged issues reviewed",
             notes=[f"Automatic repairs undone: {undone:,}. Frames brought back: {self.dropped_frames()[1].sum():,}."],
-            tables=[[["Kind", *columns.values()], *rows]],
+            tables=[[["Kind", *OUTCOMES.values()], *rows]],
             figures={"flagged": flagged, "reviewed": answered, "repairs_undone": undone}
-            | {name: total[name] for name in columns},
+            | {name: int(issues.sum()) for name, issues in outcomes.items()},
         )
         return self.with_raters(result)
 

@@ -1,23 +1,27 @@
 """A finished run as a review sees it: its tables, and its input wherever that lies now."""
 
 import json
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
-from PIL import Image
 
 from fairset.data import storage
 from fairset.data.collections import image_bytes
 from fairset.data.files import suffix
-from fairset.data.images import UnreadableImage, decode
+from fairset.data.images import UnreadableImage
 from fairset.errors import InputError
 
 # Each input's setting, and that of its images' folder.
 INPUTS = {"dataset": "images", "test": "test_images", "replace_from": None, "real": "real_images"}
-FILE_SUFFIXES = (".json", ".yaml", ".yml", ".parquet")
+MOVABLE = (*INPUTS, *filter(None, INPUTS.values()))
+FILE_SUFFIXES = (".json", ".yaml", ".yml", ".parquet", ".xml", ".csv", ".txt")
+# A store that can't be reached takes seconds to say so, and is left alone for this long.
+RETRY_SECONDS = 60
 
 
 def _folder(location: str) -> str:
@@ -32,6 +36,7 @@ def option(setting: str) -> str:
 class Run:
     path: Path
     moved: dict[str, Path] = field(default_factory=dict)  # New places of its inputs, by their settings' names.
+    _outages: dict[str, tuple[float, str]] = field(default_factory=dict)  # By URI scheme: until when, and why.
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -50,7 +55,7 @@ class Run:
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"{name}.parquet of {self.path} can't be read. Copy the whole run. ({error})") from None
 
-    def _location(self, setting: str | None) -> Path | None:
+    def location(self, setting: str | None) -> Path | None:
         recorded = self.settings.get(setting or "")
         return self.moved.get(setting or "") or (storage.location(recorded) if recorded else None)
 
@@ -58,8 +63,8 @@ class Run:
         """One of the run's inputs and its images' folder, if the run had that one."""
         if not self.settings.get(setting):
             return None
-        folder = INPUTS[setting] if setting != "test" or self._location("test_images") else "images"
-        path, images = self._location(setting), self._location(folder)
+        folder = INPUTS[setting] if setting != "test" or self.location("test_images") else "images"
+        path, images = self.location(setting), self.location(folder)
         for name, location in ((setting, path), (folder, images)):
             if name and location and not location.exists():
                 raise InputError(f"The run's input {location} is not there. Name its new place with {option(name)}.")
@@ -67,7 +72,7 @@ class Run:
         return path, images
 
     def _candidates(self, path: str) -> list[str]:
-        """Where a recorded image may lie: under an input's new place, or else where it was."""
+        """Where a recorded image may lie under an input's new place."""
         found = []
         for setting, new in self.moved.items():
             owner = next((name for name, images in INPUTS.items() if images == setting), setting)
@@ -79,22 +84,30 @@ class Run:
                 # An images' folder that the run did not name may stand for any folder of the set.
                 starts = [0] if self.settings.get(setting) else range(len(parts))
                 found += ["/".join([_folder(str(new)), *parts[start:]]) for start in starts]
-        return [*found, path]
+        return found
 
-    def find(self, path: str | None) -> str | None:
-        return (
-            next((place for place in self._candidates(path) if storage.location(place).is_file()), None)
-            if path
-            else None
-        )
+    def place(self, path: str) -> str:
+        """Where a recorded image lies now."""
+        return next((place for place in self._candidates(path) if storage.location(place).is_file()), path)
 
-    def content(self, image: dict[str, Any], copy: str | None = None) -> bytes:
-        """The file of a table's row. `copy` is where the run holds one of its own."""
-        if place := self.find(image["path"]):
-            return image_bytes(place, image.get("position"))
-        if copy and (self.path / copy).is_file():
-            return (self.path / copy).read_bytes()
-        raise UnreadableImage(f"{image['path'] or image['image']} is not there")
+    def own_copy(self, name: str) -> bytes | None:
+        with suppress(OSError):
+            return (self.path / name).read_bytes()
+        return None
 
-    def picture(self, image: dict[str, Any], copy: str | None = None, pixels: int | None = None) -> Image.Image:
-        return decode(self.content(image, copy), pixels)
+    def content(self, image: dict[str, Any]) -> bytes:
+        """The file of a table's row."""
+        if not image["path"]:
+            raise UnreadableImage(f"the run did not find {image['image']}")
+        place = self.place(image["path"])
+        until, cause = self._outages.get(scheme := place.partition("://")[0], (0, ""))
+        if time.monotonic() >= until:
+            try:
+                return image_bytes(place, image["position"])
+            except UnreadableImage as error:
+                cause = str(error)
+            except Exception as error:  # Each store's client has errors of its own, such as for missing credentials.
+                if not storage.is_remote(place):
+                    raise
+                self._outages[scheme] = time.monotonic() + RETRY_SECONDS, (cause := str(error))
+        raise UnreadableImage(f"{place} can't be read ({cause})")

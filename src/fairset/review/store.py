@@ -107,10 +107,14 @@ class Decisions:
         query = "SELECT * FROM decisions WHERE rowid > ? AND rowid <= ? AND flow = ? ORDER BY time"
         return list(map(Decision._make, self._database.execute(query, (after, until, flow))))
 
-    def publish(self) -> None:
-        """Copies the decisions to a run at a URI."""
-        if storage.is_remote(self._run):
-            storage.write_whole(self._run / FOLDER / self.file.name, self._database.serialize())
+    def snapshot(self) -> bytes | None:
+        """The copy that a run at a URI needs."""
+        return self._database.serialize() if storage.is_remote(self._run) else None
+
+    def publish(self, snapshot: bytes | None) -> None:
+        """Any thread may call this, so that no rater waits for the upload."""
+        if snapshot:
+            storage.write_whole(self._run / FOLDER / self.file.name, snapshot)
 
     def close(self) -> None:
         self._database.close()
