@@ -17,7 +17,7 @@ class StoredVectors:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._index = faiss.index_factory(DIMENSIONS, "IDMap,Flat", faiss.METRIC_INNER_PRODUCT)
+        self._index = faiss.IndexIDMap(faiss.IndexFlatIP(DIMENSIONS))
         self._fitted_on = self._last_key = self._removals = 0
 
     def __len__(self) -> int:

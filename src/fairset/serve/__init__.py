@@ -1,0 +1,1 @@
+"""The gRPC service on Ray Serve. Only ingress, replicas, app and service import Ray."""

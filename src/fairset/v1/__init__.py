@@ -1,0 +1,1 @@
+"""Generated from proto/fairset/v1 by proto/generate.py."""
