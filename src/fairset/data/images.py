@@ -146,7 +146,7 @@ def decode(source: str | bytes, pixels: int | None = None) -> Image.Image:
         image.load()  # Which turns a TIFF.
         upright = image if transposition is None else image.transpose(transposition)
         if upright.mode == "F":
-            upright = upright.point(lambda value: value * 255) if np.max(upright) <= 1 else upright
+            upright = upright.point(lambda value: value * 255) if np.asarray(upright).max() <= 1 else upright
         elif upright.mode.startswith("I"):
             upright = Image.fromarray((np.asarray(upright).clip(0, 65535) >> 8).astype(np.uint8))
         if upright.has_transparency_data:
