@@ -66,7 +66,7 @@ def refused(command, tmp_path):
 
 
 def test_an_unknown_format_is_refused(refused, write):
-    assert "Give a COCO JSON file" in refused(write({"notes.md": "hello"}))
+    assert "Give COCO, YOLO" in refused(write({"notes.md": "hello"}))
 
 
 def test_too_few_images_are_refused(refused, tmp_path):

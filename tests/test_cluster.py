@@ -105,7 +105,7 @@ def test_a_job_that_waits_says_what_for_and_can_be_listed_and_stopped(cluster, s
     client = JobSubmissionClient(f"http://{cluster.webui_url}")
     with connected(cluster.address):
         hogs = [ray.remote(num_gpus=1, num_cpus=0)(type("Hog", (), {})).remote() for _ in range(2)]
-        ray.get([hog.__ray_ready__.remote() for hog in hogs])
+        ray.get([hog.__ray_ready__.remote() for hog in hogs], timeout=60)
         id = submit(*job(bucket, "waiting"), "--detach").stdout.strip()
         wait_until(lambda: "Waiting for a node with 1 GPU" in client.get_job_logs(id))
         with pytest.raises(fairset.InputError, match="Another process is running"):

@@ -6,6 +6,7 @@ from PIL import Image
 from fairset.models import pretrained
 from fairset.models.cache import FeatureCache
 from fairset.models.encoder import Encoder, resized, stack
+from fairset.models.muon import Muon
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +66,14 @@ def test_a_batch_gives_each_images_own_features(encoder):
         alone = stack([encoder.encode(image, image.size, 128**2)])
         for name, values in stack([features]).items():
             assert torch.cosine_similarity(values.float().flatten(), alone[name].float().flatten(), 0) > 0.998
+
+
+def test_our_muon_takes_the_steps_of_torchs():
+    torch.manual_seed(0)
+    start, gradients = torch.randn(24, 8), torch.randn(5, 24, 8)
+    ours, theirs = (start.clone().requires_grad_() for _ in range(2))
+    reference = torch.optim.Muon([theirs], 0.01, 0.1, 0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw")
+    for matrix, optimiser in ((ours, Muon([ours], 0.01)), (theirs, reference)):
+        for matrix.grad in gradients.clone():
+            optimiser.step()
+    assert (ours - theirs).norm() < 0.03 * (theirs - start).norm()

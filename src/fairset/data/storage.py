@@ -146,7 +146,7 @@ def write_shard(path: Path, table: "pa.Table") -> None:
 def read_range(path: Path, start: int, end: int) -> bytes:
     if is_remote(path):
         system, name = _remote(path)
-        return system.cat_file(name, start, end)
+        return system.cat_file(name, start=start, end=end)
     with path.open("rb", buffering=0) as stream:
         stream.seek(start)
         return stream.read(end - start)

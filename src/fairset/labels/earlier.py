@@ -78,12 +78,13 @@ class EarlierHeads:
         changed = np.unique(np.concatenate([added, gone, _unmatched(new, old), _unmatched(old, new)]))
         if len(changed) > MAX_CHANGED_SHARE * (keys >= 0).sum():
             return None
-        fold_of = dict(zip(old_keys[old_trained].tolist(), self.arrays["fold"][old_trained].tolist(), strict=True))
-        bound = np.array([fold_of.get(key, -1) for key in keys.tolist()])
-        group_fold = max_by(group, bound + 1, group.max() + 1)[group] - 1
-        if ((bound >= 0) & (bound != group_fold)).any():
-            return None
-        return np.where(group_fold >= 0, group_fold, proposed)
+        fold = proposed
+        for known in (old_keys >= 0, old_trained):  # Any image keeps its fold if it can, and a trained one must.
+            fold_of = dict(zip(old_keys[known].tolist(), self.arrays["fold"][known].tolist(), strict=True))
+            own = np.array([fold_of.get(key, -1) for key in keys.tolist()])
+            shared = max_by(group, own + 1, group.max() + 1)[group] - 1
+            fold = np.where(shared >= 0, shared, fold)
+        return None if ((own >= 0) & (own != fold)).any() else fold
 
     def restore(self, round: int, files: list[Path]) -> bool:
         """Writes a round's heads, if the earlier run got that far."""

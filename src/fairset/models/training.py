@@ -10,6 +10,7 @@ from fairset.models.dense_head import Targets, dense_loss, false_alarms
 from fairset.models.device import autocast, device
 from fairset.models.encoder import STRIDES, Features, stack
 from fairset.models.heads import Heads
+from fairset.models.muon import Muon
 from fairset.models.region_head import region_loss, training_boxes
 
 BATCH, EPOCHS, MIN_STEPS = 4, 3, 300
@@ -66,9 +67,7 @@ def train(heads: Heads, examples: Sequence[Example], steps: int, seed: int, pace
     others = [p for name, p in heads.named_parameters() if not name.endswith("matrix")]
     # Muon reaches in a few hundred steps what AdamW alone needs several times as many for.
     optimisers = [
-        torch.optim.Muon(
-            matrices, 0.01 * pace, weight_decay=0.1, momentum=0.9, ns_steps=4, adjust_lr_fn="match_rms_adamw"
-        ),
+        Muon(matrices, 0.01 * pace),
         torch.optim.AdamW(others, 0.005 * pace, weight_decay=0.05, betas=(0.9, 0.98), fused=True),
     ]
     schedules = [
