@@ -31,7 +31,7 @@ field_map: {objects: annotation, class: class, box: [a, b, c, d]}
 
 
 def test_every_command_that_takes_a_data_set_is_tried():
-    assert {name for name, settings in SETTINGS.items() if "dataset" in settings.model_fields} == set(REST)
+    assert {name for name, settings in SETTINGS.items() if next(iter(settings.model_fields)) == "dataset"} == set(REST)
 
 
 @pytest.mark.parametrize("command", REST)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Location = str | PathLike[str]
 
-# Imports are inside the functions, so that nothing loads Ray or torch until a job needs them.
+# Imports are inside the functions, so that bad settings and bad input are refused before Ray and torch have loaded.
 
 
 def inspect(dataset: Location, **options: Any) -> dict[str, Any]:
@@ -40,9 +40,12 @@ def convert(dataset: Location, **options: Any) -> list[str]:
 def clean(dataset: Location, **options: Any) -> dict[str, Any]:
     """Finds and repairs label errors, and returns the run's summary."""
     settings = CleanSettings.checked(dataset=dataset, **options)
+    from fairset.data.formats import read_dataset
+
+    labelled = read_dataset(settings.source())
     from fairset.jobs.clean import clean
 
-    return clean(settings)
+    return clean(labelled, settings)
 
 
 def dedup(dataset: Location, **options: Any) -> dict[str, Any]:
@@ -79,14 +82,21 @@ def open_index(folder: Location, encoder: str | None = None) -> "DuplicateIndex"
 def validate(dataset: Location, **options: Any) -> dict[str, Any]:
     """Checks synthetic images against the originals in `real`, and returns the run's summary."""
     settings = ValidateSettings.checked(dataset=dataset, **options)
+    from fairset.data.collections import read_images
+
+    sources = settings.source(), settings.source_at(settings.real, settings.real_images)
+    synthetic, real = map(read_images, sources)
     from fairset.jobs.validate import validate
 
-    return validate(settings)
+    return validate(synthetic, real, settings)
 
 
 def synth(dataset: Location, **options: Any) -> dict[str, Any]:
     """Generates labelled, validated images from originals, and returns the run's summary."""
     settings = SynthSettings.checked(dataset=dataset, **options)
+    from fairset.data.collections import read_images
+
+    real = read_images(settings.source())
     from fairset.jobs.synth import synth
 
-    return synth(settings)
+    return synth(real, settings)

@@ -45,10 +45,11 @@ def export(**options: Any) -> None:
     if not outcome["written"]:
         say(f"Nothing was written. {outcome['reason']}.", "bold red")
         raise typer.Exit(MISSED_BAR)
-    if settings.flagged:
-        say(f"Wrote {outcome['items']:,} items to {settings.out}: flagged.csv, decisions.csv and cvat/.", "bold")
+    if settings.flagged or settings.rework:
+        files = "rework.csv, findings.csv and crops/" if settings.rework else "flagged.csv, decisions.csv and cvat/"
+        say(f"Wrote {outcome['items']:,} items to {settings.out}: {files}.", "bold")
         if outcome["images_not_found"]:
-            say(f"cvat/ lacks {outcome['images_not_found']:,} images that could not be read.", "yellow")
+            say(f"{outcome['images_not_found']:,} images could not be read, and have no picture there.", "yellow")
         return
     changed = f", {outcome['labels_changed']:,} labels changed" if "labels_changed" in outcome else ""
     say(

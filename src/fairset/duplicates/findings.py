@@ -69,7 +69,7 @@ class Collection:
 
 @dataclass(frozen=True)
 class Findings:
-    pairs: Pairs  # Best first, and across splits with the later split's image first.
+    pairs: Pairs  # Best first. The image of the later split comes first, or in one split the later image.
     flagged: np.ndarray
     keeper: np.ndarray  # This and the rest have a row for each image.
     leaked: np.ndarray
@@ -83,7 +83,9 @@ class Findings:
 
 def conclude(pairs: Pairs, floor: float, stage: np.ndarray, order: np.ndarray, same_source: np.ndarray) -> Findings:
     """`same_source` links images that are no copies, but come from one video or scene."""
-    swap = stage[pairs.image] < stage[pairs.match]
+    # Which of two images found the other can turn on rounding, so it must not show.
+    place = stage * len(stage) + np.arange(len(stage))
+    swap = place[pairs.image] < place[pairs.match]
     image, match = np.where(swap, pairs.links.T[::-1], pairs.links.T)
     pairs = Pairs(image, match, pairs.likeness, pairs.similarity, pairs.verified)[
         np.argsort(-pairs.similarity, kind="stable")

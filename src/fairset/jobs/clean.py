@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from fairset.data import export, storage
 from fairset.data.boxes import Boxes
 from fairset.data.columns import pack, to_arrow, unpack
-from fairset.data.formats import read_dataset
 from fairset.data.opinions import Predictions
 from fairset.data.predictions import read_predictions
 from fairset.data.schema import Dataset, Problem
@@ -161,10 +160,9 @@ def _with_limits(summary: dict[str, Any], settings: CleanSettings) -> dict[str, 
     return summary | {"limits_passed": limits.passed(settings.fail_on, summary)}
 
 
-def clean(settings: CleanSettings) -> dict[str, Any]:
+def clean(dataset: Dataset, settings: CleanSettings) -> dict[str, Any]:
     """Runs the job, or resumes it, and returns its summary."""
     started, reporter = time.monotonic(), Reporter(settings.quiet)
-    dataset = read_dataset(settings.source())
     export.refuse_inside(settings.out, dataset.source)
     judged, problems = _judgeable(dataset, needs_pixels=not settings.predictions)
     corrections = load_corrections(finished_run(settings.decisions).path) if settings.decisions else None

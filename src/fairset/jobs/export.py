@@ -23,6 +23,7 @@ from fairset.jobs.settings.reading import ReadSettings
 from fairset.jobs.settings.review import ExportSettings
 from fairset.review.corrections import Rulings, label_table
 from fairset.review.flagged import write_flagged
+from fairset.review.rework import write_rework
 from fairset.review.run import MOVABLE, Run
 from fairset.review.session import Review
 
@@ -117,9 +118,11 @@ def export(settings: ExportSettings) -> dict[str, Any]:
     review = open_review(settings, writable=False)
     _refuse_out(settings.out, review.run)
     outcome: dict[str, Any]
-    if settings.flagged:
+    if settings.rework and review.command != "clean":
+        raise InputError(f"{settings.run} is a {review.command} run, and --rework takes a clean run.")
+    if settings.flagged or settings.rework:
         with storage.new_folder(settings.out) as folder:
-            outcome = write_flagged(review, folder)
+            outcome = write_rework(review.labels, folder) if settings.rework else write_flagged(review, folder)
     else:
         write = {"clean": _export_labels, "dedup": _export_deduplicated}.get(review.command, _export_release)
         outcome = write(review, settings)

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from fairset.actors.generation import seconds_per_step
 from fairset.data import export, storage
-from fairset.data.collections import categories, read_images, require_images
+from fairset.data.collections import categories, require_images
 from fairset.data.opinions import Predictions
-from fairset.data.schema import Labels
+from fairset.data.schema import Dataset, Labels
 from fairset.jobs import adapting, release, stages
 from fairset.jobs.generating import Plan, fill, generate
 from fairset.jobs.originals import Originals, check_originals
@@ -81,9 +81,8 @@ def _generate_and_release(job: Originals, plan: Plan, settings: SynthSettings) -
     return summary
 
 
-def synth(settings: SynthSettings) -> dict[str, Any]:
+def synth(real: Dataset, settings: SynthSettings) -> dict[str, Any]:
     """Runs the job, or resumes it, and returns its summary."""
-    real, reporter = read_images(settings.source()), Reporter(settings.quiet)
     export.refuse_inside(settings.out, real.source)
     require_images(real)
     check_originals(real, settings)
@@ -93,7 +92,7 @@ def synth(settings: SynthSettings) -> dict[str, Any]:
     with open_run("synth", settings, inputs) as run:
         if summary := run.summary:
             return release.restated(run, summary, settings)
-        with on_cluster(settings, reporter):
+        with on_cluster(settings, reporter := Reporter(settings.quiet)):
             _say_how_long(plan, settings, reporter)
             job = Originals(real, settings, run, reporter, detector)
             examples = adapting.prepare(job, settings, plan.generator.size, captions)

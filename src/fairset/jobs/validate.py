@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fairset.data import export
-from fairset.data.collections import read_images, require_images
+from fairset.data.collections import require_images
 from fairset.data.formats import FORMATS
+from fairset.data.schema import Dataset
 from fairset.jobs import release
 from fairset.jobs.originals import Originals, check_originals
 from fairset.jobs.progress import Reporter
@@ -16,17 +17,15 @@ from fairset.jobs.session import on_cluster
 from fairset.jobs.settings.synthesis import ValidateSettings
 
 
-def validate(settings: ValidateSettings) -> dict[str, Any]:
+def validate(synthetic: Dataset, real: Dataset, settings: ValidateSettings) -> dict[str, Any]:
     """Runs the job, or resumes it, and returns its summary."""
-    synthetic, reporter = read_images(settings.source()), Reporter(settings.quiet)
-    real = read_images(replace(settings.source(), path=settings.real, images=settings.real_images))
     export.refuse_inside(settings.out, synthetic.source, real.source)
     require_images(synthetic, real)
     check_originals(real, settings)
     with open_run("validate", settings, fingerprint([synthetic, real])) as run:
         if summary := run.summary:
             return release.restated(run, summary, settings)
-        with on_cluster(settings, reporter):
+        with on_cluster(settings, reporter := Reporter(settings.quiet)):
             job, given = Originals(real, settings, run, reporter), synthetic.visible_labels()
             result, _ = job.screener.screen(synthetic.table, synthetic.present, given)
             result.reject(result.rows[synthetic.column("doubtful")], "its labels could not be read in full")

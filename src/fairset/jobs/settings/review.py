@@ -1,6 +1,8 @@
 """The settings of `fairset review` and `fairset export`."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from fairset.jobs.settings.common import LinkImages, Location, Settings
 
@@ -29,4 +31,13 @@ class ReviewSettings(MovedInputs, RunSettings):
 class ExportSettings(MovedInputs, RunSettings):
     out: Location = Field(description="A new or empty folder.")
     flagged: bool = Field(False, description="Write the flagged items, as CSV and for CVAT, in place of the data set.")
+    rework: bool = Field(
+        False, description="Write a clean run's rework package for a vendor, in place of the data set."
+    )
     link_images: LinkImages = False
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.flagged and self.rework:
+            raise ValueError("--flagged and --rework write different folders; choose one")
+        return self

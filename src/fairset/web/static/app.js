@@ -154,7 +154,8 @@ byId("who").querySelector("form").onsubmit = (event) => {
   tabs.forEach((tab) => (tab.at = 0));
   start();
 };
-byId("who").onclose = () => (rater ? main.focus() : askForName());
+// This comes a moment after the dialog has gone, when a quick rater may be in the filters already.
+byId("who").onclose = () => (rater ? document.activeElement.matches("select") || main.focus() : askForName());
 byId("rater").onclick = askForName;
 
 addEventListener("keydown", (event) => {
