@@ -292,7 +292,8 @@ def test_the_python_examples_run(example, tmp_path):
 @needs("grpcurl")
 def test_grpcurl_uses_all_three(example):
     printed = example("serve.md", "sh", "sh", "-ec")
-    assert all(field in printed for field in ('"judgedClasses"', '"missing"', '"isNew": true', '"png"', '"summary"'))
+    printed = printed.lower().replace("_", "")  # Its versions spell the fields differently.
+    assert all(field in printed for field in ('"judgedclasses"', '"missing"', '"isnew": true', '"png"', '"summary"'))
 
 
 @needs("nginx")
@@ -302,7 +303,7 @@ def test_nginx_puts_tls_in_front(runs, service, tmp_path):
     subprocess.run([*openssl.split(), *subject], cwd=tmp_path, check=True, capture_output=True)
     port, config = free_port(), (ROOT / "serve/nginx.conf").read_text()
     config = config.replace("127.0.0.1:9000", service.address).replace("listen 9443", f"listen 127.0.0.1:{port}")
-    (tmp_path / "nginx.conf").write_text(config)
+    (tmp_path / "nginx.conf").write_text(f"user root;\n{config}")  # As root it would want a group `nobody`.
     with subprocess.Popen(["nginx", "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]) as nginx:
         try:
             with Client(f"127.0.0.1:{port}", tls=tmp_path / "cert.pem") as client:

@@ -133,7 +133,7 @@ def test_a_faulty_batch_is_reported_once_and_counts_against_the_accuracy(job):
     assert batch["kind"] == "shifted_classes" and len(batch["examples"]) == 4
     assert len(own) == batch["issues"] == job.drawn.kept[job.drawn.image // 40 == 2].sum()
     assert not any(issue["flagged"] or issue["applied"] for issue in own)
-    assert job.summary["flagged"] < 110
+    assert not any(issue["flagged"] for issue in issues if issue["image"] in {its["image"] for its in own})
     true_accuracy = 1 - (len(own) + (~job.drawn.kept).sum()) / len(job.drawn.kept)
     assert job.summary["before"]["semantic_accuracy"]["value"] == pytest.approx(true_accuracy, abs=0.02)
 

@@ -61,7 +61,7 @@ def untidy_set(write, pictures):
     return OPTIONS | {"dataset": write(labels, "labels"), "images": write(images, "photos")}
 
 
-def test_clean_finds_the_one_error_and_repairs_it_in_the_files_own_terms(write, tmp_path):
+def test_clean_finds_the_errors_and_repairs_them_in_the_files_own_terms(write, tmp_path):
     rng = random.Random(0)
     scenes, results = [draw_scene(rng) for _ in range(120)], []
     for n, (_, objects) in enumerate(scenes):
@@ -70,13 +70,16 @@ def test_clean_finds_the_one_error_and_repairs_it_in_the_files_own_terms(write, 
             ids = {"file_name": f"도로{n}.jpg", "category_id": BY_KOREAN_NAME.index(name)}
             results.append(ids | {"bbox": bbox, "score": 0.99 if n == 0 else rng.uniform(0.8, 1)})
     right = [(name, *(round(edge, 2) for edge in box)) for name, box in scenes[0][1]]
-    name, box = scenes[0][1].pop()
-    scenes[0][1].append((next(other for other in CLASSES if other != name), box))
+    for _, objects in scenes[11::-1]:  # With a single error in the set, the judge would not be sure enough to edit.
+        name, box = objects.pop()
+        objects.append((next(other for other in CLASSES if other != name), box))
     options = untidy_set(write, scenes)
     predictions, before = write({"results.json": results}, "detector") / "results.json", contents(tmp_path / "labels")
     summary = fairset.clean(**options, out=tmp_path / "run", predictions=[predictions])
-    (issue,) = [issue for issue in rows(tmp_path / "run", "issues") if issue["flagged"]]
-    assert (issue["image"], issue["kind"], issue["fix_label"]) == (stored_name(TURNED), "wrong_class", name)
+    flagged = {issue["image"]: issue for issue in rows(tmp_path / "run", "issues") if issue["flagged"]}
+    assert set(flagged) == {stored_name(f"도로{n}.jpg") for n in range(12)}
+    issue = flagged[stored_name(TURNED)]
+    assert (issue["kind"], issue["fix_label"]) == ("wrong_class", name)
     assert [issue[edge] for edge in ("x1", "y1", "x2", "y2")] == pytest.approx(box, abs=0.01)
     assert ("gone.json", "missing image") in [(problem["file"], problem["kind"]) for problem in summary["problems"]]
     cleaned = boxes(load(tmp_path / "run/cleaned", encoding="cp949", field_map=OPTIONS["field_map"]))

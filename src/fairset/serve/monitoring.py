@@ -5,11 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
+from http import HTTPStatus
 from http.client import HTTPConnection
 
 import ray
 from grpc import StatusCode
 from ray import serve
+from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
 from ray.serve import metrics
 
 from fairset.v1 import fairset_pb2 as pb
@@ -89,5 +91,7 @@ def node_metrics() -> bytes:
     here = ray.get_runtime_context().get_node_id()
     (port,) = (node["MetricsExportPort"] for node in ray.nodes() if node["NodeID"] == here)
     with closing(HTTPConnection("127.0.0.1", port, timeout=10)) as agent:
-        agent.request("GET", "/metrics")
-        return agent.getresponse().read()
+        agent.request("GET", "/metrics", headers=get_auth_headers_if_auth_enabled({}))
+        if (response := agent.getresponse()).status != HTTPStatus.OK:
+            raise OSError(response.reason)
+        return response.read()

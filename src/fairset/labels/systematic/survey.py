@@ -26,6 +26,12 @@ def _issues(boxes: Boxes, fixed: Boxes, kind: int, probability: float, source: n
     return Issues(boxes.image, boxes.xyxy, boxes.label, kinds, chance, chance, source, fixed.xyxy, fixed.label, finding)
 
 
+def _only_trades(batch: Finding, twins: set[tuple[int, ...]]) -> bool:
+    if batch.fixed is None:
+        return False
+    return set(map(tuple, np.sort([batch.boxes.label, batch.fixed.label], axis=0).T.tolist())) <= twins
+
+
 @dataclass(frozen=True)
 class Survey:
     findings: list[Finding]
@@ -37,6 +43,9 @@ class Survey:
     ) -> "Survey":
         dataset, classes = subject.dataset, subject.dataset.classes
         batches = find_batches(subject.uncut_labels(), found, dataset.sizes, classes, groupings)
+        # Where two names mean one thing, trading them fits some images by chance.
+        alike = {twin.classes for twin in twin_classes(on_labels[on_labels.planted == NO_ERROR], classes)}
+        batches = [batch for batch in batches if not _only_trades(batch, alike)]
         broken = np.zeros(len(dataset), bool)
         for batch in batches:
             broken[batch.images] = True
