@@ -5,7 +5,7 @@ gate rejects what an overfitted model has memorised.
 """
 
 import argparse
-import json
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -19,6 +19,7 @@ from tiny_models import tiny_pipeline
 
 import fairset
 from fairset.data.boxes import iou
+from fairset.data.schema import EDGES
 from fairset.jobs.cluster import connected
 from fairset.models.device import autocast
 from fairset.models.diffusion import Painter, Recipe, load_pipeline, text_embeddings
@@ -107,19 +108,13 @@ def coloured_boxes(pixels: np.ndarray, name: str) -> np.ndarray:
     return np.stack([x, y, x + w, y + h], 1)[size >= 30]
 
 
-def box_figures(release: Path) -> dict[str, float]:
-    coco, right, true = json.loads((release / "labels.json").read_bytes()), 0, 0
-    for image in coco["images"]:
-        for category in coco["categories"]:
-            truth = coloured_boxes(np.array(Image.open(release / image["file_name"])), category["name"])
-            own = [
-                a["bbox"]
-                for a in coco["annotations"]
-                if (a["image_id"], a["category_id"]) == (image["id"], category["id"])
-            ]
-            boxes = np.array([[x, y, x + w, y + h] for x, y, w, h in own]).reshape(-1, 1, 4)
-            right, true = right + (iou(boxes, truth) >= 0.5).any(0).sum(), true + len(truth)
-    return {"box_precision": round(right / len(coco["annotations"]), 3), "box_recall": round(right / true, 3)}
+def box_figures(run: Path) -> dict[str, float]:
+    labels, right, true = pq.read_table(run / "boxes.parquet").to_pylist(), 0, 0
+    for image, name in product({label["image"] for label in labels}, COLOURS):
+        truth = coloured_boxes(np.array(Image.open(run / image)), name)
+        own = [[box[edge] for edge in EDGES] for box in labels if (box["image"], box["label"]) == (image, name)]
+        right, true = right + (iou(np.reshape(own, (-1, 1, 4)), truth) >= 0.5).any(0).sum(), true + len(truth)
+    return {"boxes": len(labels), "precision": round(right / len(labels), 3), "recall": round(right / true, 3)}
 
 
 def write_models(out: Path, originals: np.ndarray) -> None:
@@ -145,12 +140,11 @@ def main() -> None:
     report_machine()
     originals = write_originals(out / "originals", rng, 120)
     write_models(out, originals)
-    # Any distance will do here, because the point is to look at what is released.
     options = {
         "prompt": PROMPT,
         "steps": STEPS,
         "guidance": 1,
-        "lora_rate": 2e-3,
+        "lora_rate": 5e-3,
         "fid_weights": "off",
         "quiet": True,
         "no_one_to_protect": True,
@@ -161,15 +155,13 @@ def main() -> None:
             out=out / "run",
             model=str(out / "base"),
             count=30,
-            lora_steps=300,
-            distance_slack=100,
+            lora_steps=600,
             max_attempts=300,
             **options,
         )
         report("synth", {name: summary[name] for name in ("images", "accepted", "rejected", "release")})
         report("checks", {check["name"]: f"{check['status']}: {check['result']}" for check in summary["checks"]})
-        if summary["release"] == "written":
-            report("labels of the release", box_figures(out / "run/release"))
+        report("labels of the accepted images", box_figures(out / "run"))
         fairset.synth(
             out / "originals",
             out=out / "leak",
@@ -199,7 +191,7 @@ def main() -> None:
             "generated": len(rows),
             "memorised": len(memorised),
             "rejected_as_copies": caught,
-            "accepted": sum(row["accepted"] for row in rows),
+            "memorised_and_accepted": sum(row["accepted"] for row in memorised),
         },
     )
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from face_stand_ins import with_face, write_face_models
 from helpers import boxes, coco, contents, encoded, photo, read, rows
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
 import fairset
 from fairset.synthesis.privacy import Thresholds
@@ -28,6 +28,11 @@ def badge_scene(seed):
     image.paste(photo(1000 + seed, (44, 44)), (x, y))
     ImageDraw.Draw(image).rectangle((x, y, x + 43, y + 43), None, "white", 2)
     return image, [x, y, 44, 44]
+
+
+def repainted(image):
+    """Its layout, under other textures and edges."""
+    return Image.blend(image.filter(ImageFilter.GaussianBlur(3)), Image.effect_noise(SIZE, 60).convert("RGB"), 0.15)
 
 
 def write_set(folder, scenes):
@@ -54,6 +59,7 @@ def job(tmp_path_factory, ray_running):
         "mirrored.jpg": (ImageOps.mirror(real["real30.jpg"][0]), box),
         "pasted.jpg": (pasted, box),
         "repeat.jpg": (made["new100.jpg"][0].rotate(180), box),
+        "repainted.jpg": (repainted(real["real40.jpg"][0]), box),
         "blank.jpg": (Image.new("RGB", SIZE, "teal"), box),
         "broken.jpg": (None, box),
     }
@@ -84,7 +90,7 @@ def test_each_rejection_has_its_reason(job):
         "blank",
         "broken",
     ]
-    assert job.summary["accepted"] >= 41
+    assert "original" in reasons["repainted.jpg"] and job.summary["accepted"] >= 41
 
 
 def test_checks_that_could_not_run_are_not_passed(job):

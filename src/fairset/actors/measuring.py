@@ -9,6 +9,7 @@ from fairset.duplicates.store import Store
 from fairset.duplicates.verification import SAME_VIEW, compare
 from fairset.models.faces import face_reader
 from fairset.synthesis.pictures import load
+from fairset.synthesis.privacy import centre_square
 
 # torchmetrics is imported where it is used: the driver needs these classes only to name them, and it takes seconds.
 
@@ -21,16 +22,18 @@ def check_weights(check: str, weights: list[str]) -> None:
 
 
 class ComparePerceptually:
-    """MS-SSIM and LPIPS of pairs, aligned where they show one view."""
+    """MS-SSIM and LPIPS of pairs, aligned where they show one view. With `centres`, of their centre squares."""
 
-    def __init__(self, store: Store, vgg: str | None) -> None:
+    def __init__(self, store: Store, vgg: str | None, centres: bool = False) -> None:
         from fairset.models import perceptual
 
         self.reader, self.ms_ssim, self.at_once = store.reader(), perceptual.ms_ssim, perceptual.pairs_at_once()
-        self.lpips = perceptual.lpips(vgg) if vgg else None
+        self.lpips, self.centres = perceptual.lpips(vgg) if vgg else None, centres
 
     def _views(self, image: int, match: int, similarity: float) -> tuple[np.ndarray, np.ndarray]:
         a, b = self.reader.picture(image), self.reader.picture(match)
+        if self.centres:
+            return centre_square(a.pixels), centre_square(b.pixels)
         placement = compare(a, b, 0).placement if similarity >= SAME_VIEW else None
         return a.pixels, warp(b.pixels, stretch(a.shape, b.shape) if placement is None else placement, a.shape)
 

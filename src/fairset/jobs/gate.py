@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fairset.actors.examining import ExamineImages
 from fairset.actors.measuring import ComparePerceptually
+from fairset.data.columns import to_numpy
 from fairset.duplicates.groups import components, first_of_each
 from fairset.duplicates.pairs import ALWAYS_TRIED
 from fairset.duplicates.store import Store
@@ -20,7 +21,7 @@ from fairset.jobs.matching import nearest
 from fairset.jobs.progress import Reporter
 from fairset.synthesis import pictures
 from fairset.synthesis.checks import Check
-from fairset.synthesis.privacy import CANARY_EDITS, SAME_FACE, Nearest, Thresholds, canary_check
+from fairset.synthesis.privacy import CANARY_EDITS, SAME_FACE, SAME_LAYOUT, Nearest, Thresholds, canary_check
 
 CANARIES = 4 * len(CANARY_EDITS)
 # Pairs of photos to compare at least, in a search for copies within one set.
@@ -80,18 +81,31 @@ class Gate:
     def _blank(self) -> np.ndarray:
         return self.gallery.seen.filter(self.gallery.seen["blank"])["row"].to_numpy()
 
-    def perceptual(self, images: np.ndarray, matches: np.ndarray, similarity: np.ndarray, title: str) -> np.ndarray:
+    def perceptual(
+        self, images: np.ndarray, matches: np.ndarray, similarity: np.ndarray, title: str, centres: bool = False
+    ) -> np.ndarray:
         """MS-SSIM and LPIPS of each pair. What was not measured is NaN."""
         pairs = pa.table({"row": np.arange(len(images)), "image": images, "match": matches, "similarity": similarity})
         scores, store = np.full((2, len(images)), np.nan), self.gallery.store
         if (paired := matches >= 0).any():
             key = hashlib.sha256(np.stack([images, matches, similarity]).tobytes()).hexdigest()[:16]
-            keep = store.folder / "perceptual" / key
+            keep = store.folder / "perceptual" / f"{key}-{centres}"
             with self.reporter.stage(title, int(paired.sum())) as advance:
-                work = ComparePerceptually, store, self.networks.lpips
+                work = ComparePerceptually, store, self.networks.lpips, centres
                 measured = stages.through(pairs.filter(paired), ROWS_PER_SHARD, advance, *work, keep=keep)
             scores[:, paired] = measured.select(["ms_ssim", "lpips"]).columns
         return scores
+
+    def _same_layout(self, rows: np.ndarray, base: np.ndarray, group: np.ndarray | None) -> np.ndarray:
+        """For each row the one of `base` that is laid out like it, or -1. With `group`, the rows are among the base."""
+        if not len(rows):
+            return rows
+        seen = self.gallery.seen
+        ours, theirs = (
+            to_numpy(seen["layout"].take(np.searchsorted(seen["row"], own))).astype(np.float32) for own in (rows, base)
+        )
+        likeness, match = (values[:, -1] for values in nearest(theirs, ours, 1 if group is None else 2, exact=True))
+        return np.where((likeness >= SAME_LAYOUT) & (base[match] != rows), base[match], -1)
 
     def _nearest(self, rows: np.ndarray, base: np.ndarray, title: str, group: np.ndarray | None = None) -> Nearest:
         usable = self.gallery.matcher.usable[rows]
@@ -99,7 +113,15 @@ class Gate:
         found = self.gallery.closest(rows[usable], base, title, group)
         matches[usable], similarity[usable] = found.matches, found.similarity
         scores = self.perceptual(rows, matches[:, 0], similarity, "MS-SSIM and LPIPS")
-        return Nearest(matches[:, 0].copy(), matches, similarity, *scores)
+        # Embeddings and edges can both miss an original that was painted anew, so one with its layout is tried too.
+        twin = np.full(len(rows), -1)
+        twin[usable] = self._same_layout(rows[usable], base, group)
+        twin[similarity >= FLOORS[NEAR]] = -1
+        second = self.perceptual(rows, twin, np.zeros(len(rows)), "Comparing layouts", centres=True)
+        for at in np.flatnonzero(second[0] > scores[0]):
+            matches[at] = [twin[at], *matches[at][matches[at] != twin[at]]][:ALWAYS_TRIED]
+        ms_ssim, lpips = np.fmax(scores[0], second[0]), np.fmin(scores[1], second[1])
+        return Nearest(matches[:, 0].copy(), matches, similarity, ms_ssim, lpips)
 
     def calibrate(self, distinct: np.ndarray, copy_group: np.ndarray, rng: np.random.Generator) -> None:
         """`distinct` has one of each group of copies, so that those can't raise the bar."""

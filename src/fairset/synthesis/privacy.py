@@ -16,6 +16,8 @@ SAME_FACE = 0.363
 MIN_CAUGHT_SHARE = 0.9
 # A smaller crop shows too little to tell whose it is.
 MIN_REGION_PIXELS = 20
+# Two pictures whose layouts agree less than this are far apart by MS-SSIM too.
+LAYOUT_SIDE, SAME_LAYOUT = 12, 0.8
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,20 @@ class Thresholds:
         """The images that somewhat stricter thresholds would reject, for a person to look at."""
         stricter = Thresholds(self.similarity - 0.1, self.ms_ssim - 0.15, self.lpips and 1.3 * self.lpips)
         return np.any(list(stricter.rules(nearest).values()), axis=0)
+
+
+def centre_square(pixels: np.ndarray) -> np.ndarray:
+    """What a generator is usually shown of an original."""
+    side = min(pixels.shape[:2])
+    top, left = ((length - side) // 2 for length in pixels.shape[:2])
+    return pixels[top : top + side, left : left + side]
+
+
+def layout(pixels: np.ndarray) -> np.ndarray:
+    """A unit vector of where the colours lie. A model that repeats a picture keeps that, but paints it anew."""
+    small = np.asarray(Image.fromarray(centre_square(pixels)).resize((LAYOUT_SIDE,) * 2, Image.Resampling.BOX))
+    varying = (small - small.mean((0, 1))).ravel()
+    return (varying / (np.linalg.norm(varying) + 1)).astype(np.float16)
 
 
 def region_threshold(among_originals: np.ndarray) -> float:
