@@ -44,6 +44,7 @@ def planted(arguments: argparse.Namespace, name: str, seed: int, share: float = 
 def cleaned(arguments: argparse.Namespace, name: str, damaged: Path, run: str = "run", *more: object) -> Path:
     """Parts that need the same run share it, because a finished run is only read."""
     line = ["clean", damaged / "labels.json", "--images", arguments.data / name, "--out", damaged.parent / run]
+    line += ["--input-size", arguments.input_size] * bool(arguments.input_size)
     timed([*FAIRSET, *line, *more, "--quiet"], arguments.out / "cache")
     return damaged.parent / run
 
@@ -104,7 +105,7 @@ def voter(arguments: argparse.Namespace) -> None:
 
 def evaluation(arguments: argparse.Namespace) -> None:
     damaged = planted(arguments, name := arguments.sets[0], 0, 0.5)
-    fixed = cleaned(arguments, name, damaged)
+    fixed = cleaned(arguments, name, damaged, "fix", "--rounds", 1)
     dropped = cleaned(arguments, name, damaged, "drop", "--policy", "drop", "--max-drop", 0.5, "--rounds", 1)
     line = ["evaluate", fixed, "--beside", dropped, "--trusted", arguments.data / f"{name}.coco.json"]
     timed([*FAIRSET, *line, "--seeds", len(arguments.seeds), "--quiet"], arguments.out / "cache")
@@ -121,6 +122,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=["hardhat", "road"], help="parts that need one take the first")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--retinanet-share", type=float, default=1, help="of the images to time it on")
+    parser.add_argument("--input-size", type=int, help="a small one saves time; the part on speed ignores it")
     arguments = parser.parse_args()
     report_machine()
     for part in arguments.parts:

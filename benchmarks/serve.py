@@ -25,10 +25,10 @@ from served import Service, keep_calling, labelled_images, served, tiny_synth_ru
 
 from fairset.client import Client, Image, LabelledImage
 from fairset.data.formats import read_dataset
-from fairset.data.source import Source
 from fairset.jobs import stages
 from fairset.jobs.cluster import connected, environment
 from fairset.jobs.pools import Pool
+from fairset.jobs.settings.clean import CleanSettings
 from fairset.serve.catalogue import Collection, Run
 from fairset.serve.connection import check_request, score_request
 
@@ -54,11 +54,16 @@ class Inputs:
         return client.score(chosen) if model == "scoring" else client.check("photos", chosen)
 
 
+def images_of(run: Path) -> list[LabelledImage]:
+    settings = CleanSettings(**json.loads((run / "run.json").read_bytes())["settings"] | {"out": run})
+    return labelled_images(read_dataset(settings.source()))
+
+
 def prepare(data: Path, out: Path, run: Path | None) -> Inputs:
     if not run:
         run = out / "clean"
         timed([*FAIRSET, "clean", data / "hardhat", "--out", run, "--rounds", 1, "--quiet"])
-    labelled = labelled_images(read_dataset(Source(data / "hardhat")))[:SCORED_PHOTOS]
+    labelled = images_of(run)[:SCORED_PHOTOS]
     for image in labelled:  # New files, which the service can't know by their digest.
         Picture.open(io.BytesIO(image.content)).save(buffer := io.BytesIO(), "JPEG", quality=90)
         image.content = buffer.getvalue()
@@ -152,10 +157,10 @@ def latency(client: Client, inputs: Inputs, variables: dict[str, str], empty_ms:
             report(f"latency of {model}", figures | ratio(allowed / figures["median_ms"], 1))
 
 
-def agreement(client: Client, data: Path, run: Path) -> None:
+def agreement(client: Client, run: Path) -> None:
     """The run's own files and labels, beside what the job made of them."""
     job = {row["image"]: row for row in pq.read_table(run / "images.parquet").to_pylist()}
-    results = list(client.score_all(labelled_images(read_dataset(Source(data / "hardhat")))[:COMPARED_PHOTOS]))
+    results = list(client.score_all(images_of(run)[:COMPARED_PHOTOS]))
     figures = {
         "images": len(results),
         "largest_difference_in_quality": max(abs(result.quality - job[result.id]["quality"]) for result in results),
@@ -244,7 +249,7 @@ def autoscaling(data: Path, out: Path, generator: Path | None) -> None:
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--parts", nargs="+", default=["speed", "overload", "kill", "autoscaling"])
-    parser.add_argument("--run", type=Path, help="a clean run of hardhat; by default one is made")
+    parser.add_argument("--run", type=Path, help="a clean run; by default one is made of hardhat")
     parser.add_argument("--generator", type=Path, help="a synth run; by default one is made with a tiny model")
     parser.add_argument("--seconds", type=float, default=12, help="for each throughput")
     arguments = parser.parse_args()
@@ -268,7 +273,7 @@ def main() -> None:
         for model in ("scoring", "duplicates"):
             scale_up(client, inputs, model, 2)
         if "speed" in parts:
-            agreement(client, arguments.data, inputs.run)
+            agreement(client, inputs.run)
         for load, (model, _) in LOADS.items():
             rates[load] = throughput(client, inputs, load, seconds)
             if "speed" in parts:

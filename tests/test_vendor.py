@@ -56,14 +56,15 @@ def test_the_package_lists_each_error_by_the_vendors_ids_with_a_crop(first, comm
 
 def test_a_redelivery_is_told_apart_into_fixed_not_fixed_and_newly_broken(first, scenes, open_page, tmp_path):
     labels, true = copy.deepcopy(first.labels), json.loads((scenes / "labels.json").read_bytes())
-    # Twelve images are redone and one is left out. One label is only nudged, and two go wrong.
+    # Twelve images are redone and one is left out. One label is only nudged, and seven go wrong.
     kept = [label for label in labels["annotations"] if label["image_id"] >= 12 and label["image_id"] != 23]
     labels["annotations"] = [label for label in true["annotations"] if label["image_id"] < 12] + kept
     labels["images"] = [image for image in labels["images"] if image["id"] != 23]
     last = {label["image_id"]: label for label in kept}
     last[14]["bbox"][1] += 1.5
-    last[60]["category_id"] = last[60]["category_id"] % 4 + 1
-    labels["annotations"].remove(last[61])
+    for image in range(60, 66):
+        last[image]["category_id"] = last[image]["category_id"] % 4 + 1
+    labels["annotations"].remove(last[66])
     for id, label in enumerate(labels["annotations"], 1):  # A vendor's tool numbers them anew.
         label["id"] = id
     (tmp_path / "set").mkdir()
@@ -80,9 +81,9 @@ def test_a_redelivery_is_told_apart_into_fixed_not_fixed_and_newly_broken(first,
     # The detector overlooks one object in a hundred, whose label stays suspect however it is redone.
     assert set(images("fixed")) <= set(range(12)) and len(images("fixed")) >= sum(n < 12 for n in asked) - 1 >= 9
     assert [n for n in images("not_fixed") if n >= 12] == [n for n in asked if n >= 12 and n != 23] and 14 in asked
-    assert (images("not_delivered"), images("newly_broken")) == ([23], [60, 61])
-    assert summary["limits_passed"] == ["newly-broken is 2, above the limit of 0."]
-    assert "2\nnewly broken" in open_page(tmp_path / "run/report.html").locator("main").inner_text()
+    assert (images("not_delivered"), images("newly_broken")) == ([23], list(range(60, 67)))
+    assert summary["limits_passed"] == ["newly-broken is 7, above the limit of 0."]
+    assert "7\nnewly broken" in open_page(tmp_path / "run/report.html").locator("main").inner_text()
 
 
 def test_a_run_of_other_images_is_refused(first, write, tmp_path):

@@ -109,8 +109,8 @@ function filter(name, options) {
   const select = h("select", { name }, options.map(([value, text]) => h("option", { value }, text)));
   let byPointer = false;
   select.value = flow.chosen[name] ?? "";
-  select.onpointerdown = () => (byPointer = true);
-  select.onkeydown = () => (byPointer = false);
+  select.addEventListener("pointerdown", () => (byPointer = true));
+  select.addEventListener("keydown", () => (byPointer = false));
   select.onchange = () => {
     if (byPointer) main.focus();
     flow.chosen[name] = select.value;
