@@ -27,7 +27,7 @@ def test_the_demo_survives_an_interrupt_and_finds_its_planted_errors(command, tm
     resumed = command("demo", "--out", tmp_path / "run")
     assert resumed.returncode == 0, resumed.stderr
     assert "Round 1: training 3 folds: 0/0" in resumed.stderr
-    assert all(re.match(r"[\w :]+: \d+/\d+", message) for message in resumed.stderr.splitlines())
+    assert all(re.match(r"[\w :'-]+: \d+/\d+", message) for message in resumed.stderr.splitlines())
     assert int(re.search(r"Found (\d+) of the 40 planted", resumed.stdout)[1]) >= 32
     assert str(tmp_path / "run/report.html") in resumed.stdout
     assert "6 leak across splits" in resumed.stdout and "Rejected 6: copy of an original" in resumed.stdout

@@ -66,6 +66,17 @@ def test_the_judges_probabilities_add_up_to_the_real_errors(real_errors):
     assert wrong[2000:][chance > 0.85].mean() > 0.9
 
 
+def test_an_object_far_fainter_than_any_planted_miss_is_not_flagged():
+    zeros, xyxy, fold = np.zeros(600, int), np.zeros((600, 4)), np.arange(600) % 3
+    figures = np.random.default_rng(0).normal(size=(600, 4)).astype(np.float32)
+    planted, support = np.where(np.arange(600) < 500, MISSING, NO_ERROR), np.append(np.full(599, 0.9), 0.14)
+    cases = Cases(
+        np.arange(600), xyxy, zeros, zeros, xyxy, zeros, support, zeros, zeros, figures, planted, fold > 0, zeros
+    )
+    *clear, faint = fit_judge(cases, (MISSING,), fold, 1, 0).weigh(cases[500:], fold)[0][:, 0]
+    assert np.median(clear) > 0.5 > 3 * faint
+
+
 def test_the_audit_figures_follow_their_definitions():
     found = issues([MISSING] * 4 + [WRONG_CLASS] * 6 + [SPURIOUS] * 4, 1.0)
     given = estimate(found, np.zeros(14, bool), np.array([100]), np.array([True]))

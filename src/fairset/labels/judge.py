@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fairset.labels.cases import Cases
-from fairset.labels.kinds import NO_ERROR
+from fairset.labels.kinds import MISSING, NO_ERROR
 
 MAX_GIVEN_CASES = 30_000
 HIDDEN = 32
@@ -27,6 +27,8 @@ FIRST_RATIO = 0.03
 CLEAR_SHARES = np.linspace(0.5, 0.75, 6)
 # Real errors are never spread quite like planted ones. Without headroom the clearest would stop well short of 1.
 HEADROOM = 1.3
+# The network has next to no examples that the detectors see more faintly than this share of the planted misses.
+FAINT_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,10 @@ class Judge:
     def weigh(self, cases: Cases, fold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each case and kind: the probability of that error, and that the suggested fix would then be right."""
         errors, fixes = self.own_logits(cases, fold).double().chunk(2, 1)
-        return _log_probabilities(errors).exp().numpy(), fixes.sigmoid().numpy()
+        # Beyond its examples a network can say anything, even that a smudge is surely an object.
+        faint = float(self.tensors["faint"])
+        trust = np.minimum(cases.support / faint, 1)[:, None] if faint else 1
+        return _log_probabilities(errors).exp().numpy() * trust, fixes.sigmoid().numpy()
 
 
 def _log_probabilities(logits: Tensor) -> Tensor:
@@ -110,7 +115,9 @@ def fit_judge(cases: Cases, kinds: tuple[int, ...], fold: np.ndarray, classes: i
     }
     biases = {"hidden_bias": torch.zeros(folds, 1, HIDDEN), "bias": torch.full((folds, 1, outputs), -2.0)}
     learnt = {name: values.requires_grad_() for name, values in (weights | biases).items()}
-    fixed = {"mean": figures.mean(0), "spread": figures.std(0, correction=0) + 1e-3}
+    found = cases.support[cases.planted == MISSING]
+    faint = torch.tensor(np.quantile(found, FAINT_SHARE) if len(found) else 0.0)
+    fixed = {"mean": figures.mean(0), "spread": figures.std(0, correction=0) + 1e-3, "faint": faint}
     judge = Judge(learnt | fixed | {"slope": torch.ones(outputs), "offset": torch.zeros(outputs)})
 
     def estimate_ratio() -> Tensor:
