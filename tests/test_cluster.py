@@ -63,7 +63,7 @@ def test_submit_follows_the_log_and_exits_with_the_jobs_status(undisturbed, buck
     assert undisturbed.returncode == 3, undisturbed.stdout + undisturbed.stderr
     assert "Embedding images" in undisturbed.stdout and "30 duplicates in 1,200 images" in undisturbed.stdout
     assert len(storage.read_table(bucket / "calm/deduplicated/train.parquet")) == 1170
-    assert (bucket / "calm/report.html").exists() and not list((bucket / "calm/work").glob("*/*"))
+    assert (bucket / "calm/report.html").exists() and not list((bucket / "calm/work").rglob("*.*"))
 
 
 def test_a_killed_actor_and_a_lost_node_change_no_row(undisturbed, cluster, bucket):
