@@ -30,7 +30,7 @@ def _built_in(profile: Detectron2Profile) -> dict[str, Any]:
         "MODEL.RESNETS.RES2_OUT_CHANNELS": 64 if depth == 18 else 256,
         "MODEL.RESNETS.STRIDE_IN_1X1": False,
         "MODEL.ANCHOR_GENERATOR.SIZES": [[side * 2**octave for octave in octaves] for side in ANCHOR_SIDES],
-        "MODEL.RETINANET.NORM": "GN",
+        "MODEL.RETINANET.NORM": "BN",  # detectron2 0.6 tries GN on one channel, which today's torch refuses.
     }
 
 
