@@ -69,7 +69,6 @@ def test_each_model_finds_the_objects_in_images_that_it_never_saw(job, number):
     ]
     labels = truth.labels[np.isin(truth.labels.image, unseen)]
     scores = detection_scores(Detections.concat(found), labels, np.array(unseen))
-    print(scores)
     assert scores["ap50"] > 0.5
 
 
@@ -77,7 +76,6 @@ def test_the_papers_procedure_deletes_the_frames_with_errors(job):
     assert job.summary["voters"] == [f"detectron2 {model}" for model in MODELS]
     given, cleaned = boxes(read(job.root / "set")), boxes(read(job.out / "cleaned"))
     dropped, damaged = given.keys() - cleaned.keys(), {error.image for error in job.planted}
-    print(len(dropped), len(dropped & damaged), job.summary["seconds"], job.summary["rounds"])
     assert len(dropped & damaged) >= 12 and len(dropped & damaged) >= 0.7 * len(dropped)
     assert all(given[name] == labels for name, labels in cleaned.items())
     assert all(image["fold"] not in image["trained_by"] for image in rows(job.out / "model", "images"))
@@ -116,7 +114,6 @@ def test_a_users_model_and_a_pretrained_one_vote_together(job, own_model):
     summary = fairset.clean(job.root / "set", out=job.root / "mixed", profile=[profile], quiet=True)
     assert summary["voters"] == ["detectron2 own", "facebook/detr-resnet-50"]
     flagged = [issue for issue in rows(job.root / "mixed", "issues") if issue["flagged"]]
-    print(len(found_errors(job.planted, flagged)), len(flagged))
     assert len(found_errors(job.planted, flagged)) >= 10
 
 

@@ -152,6 +152,5 @@ def test_evaluate_trains_on_each_rounds_data_and_tests_on_the_test_split(job, mo
     edited = {issue["image"] for issue in job.issues if issue["applied"]}
     assert (given["cleaning_ratio"], given["images_left"]) == (0, 141)
     assert rounds[-1]["cleaning_ratio"] == pytest.approx(len(edited) / 141, abs=1e-4)
-    print(evaluation)
     assert all(0.05 < row["ap"]["mean"] < row["ar"]["mean"] for row in evaluation["rows"])
     assert json.loads((job.out / "evaluation.json").read_bytes()) == evaluation
