@@ -18,8 +18,7 @@ class Plain:
     def __init__(self, run: Path, index: Path) -> None:
         import torch
 
-        torch.cpu._is_avx512_bf16_supported = torch.cpu._is_amx_tile_supported = lambda: False
-        torch.cuda.is_bf16_supported = lambda **_: False
+        os.environ["FAIRSET_PRECISION"] = "fp32"
 
         from fairset.models.device import precision
         from fairset.serve.catalogue import Collection, Run
