@@ -80,7 +80,7 @@ def commands(out: Path, names: list[str], gpus: int) -> None:
             "convert": {"dataset": f"{bucket}/scenes", "to": "yolo"},
             "dedup": labelled,
             "clean": labelled | {"input_size": 192, "rounds": 1},
-            "evaluate": {"run": f"{bucket}/clean"},
+            "evaluate": {"run": f"{bucket}/clean", "seeds": 1},
             "validate": checks | {"dataset": f"{bucket}/others", "real": f"{bucket}/scenes/images"},
             "synth": checks | drawing | {"dataset": f"{bucket}/scenes/images"},
         }

@@ -4,6 +4,7 @@ import os
 import secrets
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,7 +40,9 @@ def local_cluster(nodes: list[dict], job_server: bool = True) -> Iterator[Cluste
     with private_head() as home, socket.socket() as shut:
         shut.bind(("127.0.0.1", 0))
         nowhere = f"http://127.0.0.1:{shut.getsockname()[1]}"
-        with environment(RAY_USAGE_STATS_REPORT_URL=nowhere, XDG_CACHE_HOME=str(caches), HF_HOME=weights):
+        # Jobs start with `python`, which must be this one even where its environment is not activated.
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        with environment(RAY_USAGE_STATS_REPORT_URL=nowhere, XDG_CACHE_HOME=str(caches), HF_HOME=weights, PATH=path):
             cluster = Cluster()
             try:
                 ports = {"dashboard_port": free_port(), "dashboard_agent_listen_port": free_port()}
