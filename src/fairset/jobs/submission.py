@@ -21,8 +21,12 @@ MARK = "fairset_command"
 
 class JobServer:
     def __init__(self, address: str) -> None:
-        for module in ("dashboard_sdk", "job.sdk"):
-            logging.getLogger(f"ray.dashboard.modules.{module}").setLevel(logging.ERROR)
+        for module in (
+            "dashboard.modules.job.sdk",
+            "dashboard.modules.dashboard_sdk",
+            "_private.runtime_env.packaging",
+        ):
+            logging.getLogger(f"ray.{module}").setLevel(logging.ERROR)
         self.address = address if "://" in address else f"http://{address}"
         if not self.address.startswith(("http://", "https://")):
             raise InputError(f"{address} is no job server. Give the dashboard's address, such as http://head:8265.")
