@@ -10,7 +10,7 @@ from fairset.data.opinions import Detections
 from fairset.data.schema import Labels
 from fairset.labels import policy, setup
 from fairset.labels.cases import Cases
-from fairset.labels.ensemble import merge
+from fairset.labels.ensemble import Panel
 from fairset.labels.estimates import estimate
 from fairset.labels.judge import fit_judge
 from fairset.labels.kinds import BAD_BOX, MISSING, NO_ERROR, SPURIOUS, WRONG_CLASS
@@ -36,7 +36,7 @@ def issues(kinds, probability, source=None):
 def test_merging_keeps_as_many_objects_as_greedy_suppression():
     found = random_boxes(3000, 10, side=60)
     score = np.random.default_rng(1).uniform(0.2, 1, len(found)).astype(np.float32)
-    objects = merge(Detections(**found.columns(), score=score, voter=np.arange(len(found)) % 2), np.ones(2), 3)
+    objects = Panel.of_equals(2, 3).merge(Detections(**found.columns(), score=score, voter=np.arange(len(found)) % 2))
     kept = batched_nms(*map(torch.tensor, (found.xyxy, score, found.image)), 0.5)
     assert np.array_equal(np.bincount(objects.image), np.bincount(found.image[kept]))
 

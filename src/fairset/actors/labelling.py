@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from fairset.data.columns import pack
 from fairset.data.opinions import Predictions
-from fairset.labels.ensemble import merge
+from fairset.labels.ensemble import Panel
 from fairset.models.cache import FeatureCache
-from fairset.models.heads import BOX_WEIGHTS, Heads
+from fairset.models.heads import Heads
+from fairset.models.profiles import HeadsProfile
 from fairset.synthesis.pictures import load
 
 
@@ -23,18 +24,13 @@ class DetectWithHeads:
     """Adds a column of boxes for each trained detector."""
 
     def __init__(self, cache: FeatureCache, files: dict[str, Path], classes: int) -> None:
-        self.cache, self.classes = cache, classes
+        self.cache, self.panel = cache, Panel.of([HeadsProfile()], [""] * classes)
         self.heads = {name: Heads.load(file, classes) for name, file in files.items()}
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         features = self.cache.features_of(batch.select(["path", "digest"]).to_pylist())
         columns = {
-            name: _packed(
-                [
-                    merge(heads.examine(own, np.zeros((0, 4)))[0], BOX_WEIGHTS, self.classes).predictions()
-                    for own in features
-                ]
-            )
+            name: _packed([self.panel.merge(heads.examine(own, np.zeros((0, 4)))[0]).predictions() for own in features])
             for name, heads in self.heads.items()
         }
         return pa.table({"row": batch["row"]} | columns)

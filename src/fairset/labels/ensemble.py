@@ -1,6 +1,6 @@
 """Merges several detectors' boxes into one list of objects."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -39,31 +39,6 @@ def _leaders(found: Detections) -> np.ndarray:
     return np.where(leads, np.arange(len(found)), best_by(i, overlap * leads[j], j, len(found)))
 
 
-def merge(found: Detections, box_weights: np.ndarray, classes: int) -> Objects:
-    """Objects sorted by image. `box_weights` says, for each voter, how much its edges count."""
-    return replace(Panel.of_equals(len(box_weights), classes), box_weights=box_weights).merge(found)
-
-
-def _merge(found: Detections, box_weights: np.ndarray, knows: np.ndarray, pretrained: np.ndarray) -> Objects:
-    voters, classes = knows.shape
-    found = found[np.lexsort((-found.score, found.image))]
-    leaders, member_of = np.unique(_leaders(found), return_inverse=True)
-    count = len(leaders)
-    cell = (member_of * voters + found.voter) * classes + found.label
-    ballots = max_by(cell, found.score, count * voters * classes).reshape(count, voters, classes)
-    if not knows.all():  # A voter that does not know a class goes along with those that do.
-        ballots = np.where(knows, ballots, ballots.sum(1, keepdims=True) / knows.sum(0).clip(1)).astype(np.float32)
-    label = ballots.sum(1).argmax(1)
-    weight = found.score.astype(np.float64) ** 2 + 1e-9
-    pull = weight * box_weights[found.voter]
-    xyxy = np.stack([np.bincount(member_of, pull * edge) / np.bincount(member_of, pull) for edge in found.xyxy.T], 1)
-    agreement = np.bincount(member_of, weight * iou(found.xyxy, xyxy[member_of])) / np.bincount(member_of, weight)
-    votes = ballots[np.arange(count), :, label]
-    outside = (votes * (pretrained & knows.T[label])).max(1)
-    objects = Objects(found.image[leaders], xyxy.astype(np.float32), label, ballots.mean(1), votes, agreement, outside)
-    return objects[objects.score >= MIN_SCORE]
-
-
 def first_voters(detectors: list[DetectorProfile]) -> list[int]:
     """For each detector, the number of its first voter."""
     return np.cumsum([0, *(len(detector.voters) for detector in detectors)])[:-1].tolist()
@@ -73,7 +48,7 @@ def first_voters(detectors: list[DetectorProfile]) -> list[int]:
 class Panel:
     """The voters of an ensemble."""
 
-    box_weights: np.ndarray
+    box_weights: np.ndarray  # For each voter, how much its edges count.
     knows: np.ndarray  # Voters × classes.
     pretrained: np.ndarray  # Which voters never saw this data set's labels.
 
@@ -92,4 +67,27 @@ class Panel:
         return cls(np.ones(voters), np.ones((voters, classes), bool), np.zeros(voters, bool))
 
     def merge(self, found: Detections) -> Objects:
-        return _merge(found, self.box_weights, self.knows, self.pretrained)
+        """Objects sorted by image."""
+        voters, classes = self.knows.shape
+        found = found[np.lexsort((-found.score, found.image))]
+        leaders, member_of = np.unique(_leaders(found), return_inverse=True)
+        count = len(leaders)
+        cell = (member_of * voters + found.voter) * classes + found.label
+        ballots = max_by(cell, found.score, count * voters * classes).reshape(count, voters, classes)
+        if not self.knows.all():  # A voter that does not know a class goes along with those that do.
+            ballots = np.where(self.knows, ballots, ballots.sum(1, keepdims=True) / self.knows.sum(0).clip(1)).astype(
+                np.float32
+            )
+        label = ballots.sum(1).argmax(1)
+        weight = found.score.astype(np.float64) ** 2 + 1e-9
+        pull = weight * self.box_weights[found.voter]
+        xyxy = np.stack(
+            [np.bincount(member_of, pull * edge) / np.bincount(member_of, pull) for edge in found.xyxy.T], 1
+        )
+        agreement = np.bincount(member_of, weight * iou(found.xyxy, xyxy[member_of])) / np.bincount(member_of, weight)
+        votes = ballots[np.arange(count), :, label]
+        outside = (votes * (self.pretrained & self.knows.T[label])).max(1)
+        objects = Objects(
+            found.image[leaders], xyxy.astype(np.float32), label, ballots.mean(1), votes, agreement, outside
+        )
+        return objects[objects.score >= MIN_SCORE]

@@ -11,11 +11,9 @@ from fairset.data.opinions import Detections, Looks
 from fairset.models.dense_head import SAME_OBJECT_IOU, DenseHead, find_objects
 from fairset.models.device import autocast, device
 from fairset.models.encoder import Features, Maps, stack
-from fairset.models.profiles import HeadsProfile
 from fairset.models.region_head import RegionHead, sides
 from fairset.models.tensor_files import read_tensors, write_tensors
 
-BOX_WEIGHTS = np.array(HeadsProfile().box_weights)
 # The CPU library compiles a kernel for every new shape, so boxes go through in batches of one size.
 BOXES_AT_ONCE = 32
 MIN_SCORE = 0.03
