@@ -5,7 +5,7 @@ import pytest
 import torch
 from torchvision.ops import batched_nms
 
-from fairset.data.boxes import Boxes, iou
+from fairset.data.boxes import Boxes, iou, side
 from fairset.data.opinions import Detections
 from fairset.data.schema import Labels
 from fairset.labels import policy, setup
@@ -18,10 +18,10 @@ from fairset.labels.planting import plant
 from fairset.labels.verdict import Issues
 
 
-def random_boxes(count, images, side=30, classes=3):
+def random_boxes(count, images, size=30, classes=3):
     rng = np.random.default_rng(0)
     corner = rng.uniform(0, 300, (count, 2))
-    xyxy = np.hstack([corner, corner + side * rng.uniform(0.8, 1.2, (count, 2))]).astype(np.float32)
+    xyxy = np.hstack([corner, corner + size * rng.uniform(0.8, 1.2, (count, 2))]).astype(np.float32)
     return Boxes(np.sort(rng.integers(0, images, count)), xyxy, rng.integers(0, classes, count))
 
 
@@ -34,16 +34,16 @@ def issues(kinds, probability, source=None):
 
 
 def test_merging_keeps_as_many_objects_as_greedy_suppression():
-    found = random_boxes(3000, 10, side=60)
+    found = random_boxes(3000, 10, size=60)
     score = np.random.default_rng(1).uniform(0.2, 1, len(found)).astype(np.float32)
     objects = Panel.of_equals(2, 3).merge(Detections(**found.columns(), score=score, voter=np.arange(len(found)) % 2))
     kept = batched_nms(*map(torch.tensor, (found.xyxy, score, found.image)), 0.5)
     assert np.array_equal(np.bincount(objects.image), np.bincount(found.image[kept]))
 
 
-@pytest.mark.parametrize("side", [4, 40])
-def test_planted_boxes_are_really_wrong_whatever_their_size(side):
-    labels = random_boxes(600, 100, side)
+@pytest.mark.parametrize("size", [4, 40])
+def test_planted_boxes_are_really_wrong_whatever_their_size(size):
+    labels = random_boxes(600, 100, size)
     planted = plant(labels, labels.label != 2, np.full((100, 2), 400), 300, np.random.default_rng(0))
     original = labels[np.searchsorted(labels.image, planted.image) + planted.replaces]
     moved, swapped = planted.kind == BAD_BOX, planted.kind == WRONG_CLASS
@@ -51,6 +51,13 @@ def test_planted_boxes_are_really_wrong_whatever_their_size(side):
     assert iou(planted.xyxy, original.xyxy)[moved].max() < 0.6
     assert np.abs(planted.xyxy - original.xyxy)[moved].max(1).min() >= 2.99
     assert (planted.label != original.label)[swapped].all()
+
+
+def test_planted_misses_lean_toward_small_objects():
+    labels = random_boxes(4000, 4000)
+    labels.xyxy[::2, 2:] += 200
+    planted = plant(labels, labels.label >= 0, np.full((4000, 2), 600), 1000, np.random.default_rng(0))
+    assert 0.65 < (side(planted.xyxy[planted.kind == MISSING]) < 100).mean() < 0.8
 
 
 @pytest.mark.parametrize("real_errors", [50, 400])
@@ -64,6 +71,17 @@ def test_the_judges_probabilities_add_up_to_the_real_errors(real_errors):
     chance = fit_judge(cases, (MISSING,), fold, 1, 0).weigh(cases[2000:], fold)[0][:, 0]
     assert chance.sum() == pytest.approx(real_errors, rel=0.25)
     assert wrong[2000:][chance > 0.85].mean() > 0.9
+
+
+def test_misses_that_are_all_hard_to_see_are_still_flagged():
+    rng, zeros, xyxy, fold = np.random.default_rng(0), np.zeros(4000, int), np.zeros((4000, 4)), np.arange(4000) % 3
+    clarity = np.concatenate([rng.uniform(0, 4, 2000), rng.uniform(0, 1, 20), rng.uniform(-4, -1, 1980)])
+    planted, figures = np.where(np.arange(4000) < 2000, MISSING, NO_ERROR), clarity[:, None].astype(np.float32)
+    cases = Cases(
+        np.arange(4000), xyxy, zeros, zeros, xyxy, zeros, zeros, zeros, zeros, figures, planted, fold > 0, zeros
+    )
+    without, chance = (fit_judge(cases, (MISSING,), fold, 1, 0, n).weigh(cases[2000:], fold)[0][:, 0] for n in (0, 60))
+    assert np.median(without[:20]) < 0.5 < np.median(chance[:20]) and chance[20:].max() < 0.5
 
 
 def test_an_object_far_fainter_than_any_planted_miss_is_not_flagged():

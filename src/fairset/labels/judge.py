@@ -98,8 +98,10 @@ def _calibrate(logits: Tensor, outcome: Tensor, repaired: Tensor, ratio: Tensor)
     return {"slope": log_slope.exp(), "offset": offset}
 
 
-def fit_judge(cases: Cases, kinds: tuple[int, ...], fold: np.ndarray, classes: int, seed: int) -> Judge:
-    """`fold` has a row for each image."""
+def fit_judge(
+    cases: Cases, kinds: tuple[int, ...], fold: np.ndarray, classes: int, seed: int, fewest_errors: float = 0
+) -> Judge:
+    """`fold` has a row for each image. The set is taken to hold at least `fewest_errors` real ones."""
     random = torch.Generator().manual_seed(seed)
     kept = min(1, MAX_GIVEN_CASES / max(1, int((cases.planted == NO_ERROR).sum())))
     cases = cases[(cases.planted != NO_ERROR) | (torch.rand(len(cases), generator=random).numpy() < kept)]
@@ -122,7 +124,8 @@ def fit_judge(cases: Cases, kinds: tuple[int, ...], fold: np.ndarray, classes: i
 
     def estimate_ratio() -> Tensor:
         columns = enumerate(judge.weigh(cases, fold)[0].T, 1)
-        return torch.tensor([real_per_planted(p[outcomes == 0], p[outcomes == n]) for n, p in columns])
+        ratios = torch.tensor([real_per_planted(p[outcomes == 0], p[outcomes == n]) for n, p in columns])
+        return ratios.clamp(min=kept * fewest_errors / max(1, np.count_nonzero(outcomes)))
 
     optimiser = torch.optim.Adam(learnt.values(), fused=True)
     ratio = torch.full((len(kinds),), FIRST_RATIO)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fairset.data.boxes import Boxes, centre, clip, extent, iou, max_by, same_image_pairs
+from fairset.data.boxes import Boxes, centre, clip, extent, iou, max_by, same_image_pairs, share_inside, side
 from fairset.labels.kinds import BAD_BOX, MISSING, SPURIOUS, WRONG_CLASS
 
 # Careful people overlap each other by more than this, and a box far below it is on something else.
@@ -40,7 +40,7 @@ def plant(labels: Boxes, usable: np.ndarray, sizes: np.ndarray, per_kind: int, r
     def errors(kind: int, boxes: Boxes, replaces: np.ndarray) -> Planted:
         return Planted(boxes.image, boxes.xyxy.astype(np.float32), boxes.label, np.full(len(boxes), kind), replaces)
 
-    removed, swapped, moved = draw(per_kind), draw(per_kind), draw(per_kind)
+    removed, swapped, moved = _overlooked(labels, draw(4 * per_kind), per_kind, rng), draw(per_kind), draw(per_kind)
     other_class = _other_class(labels[swapped], labels.label[rows], rng)
     misdrawn, is_bad = _misdrawn(labels[moved], sizes, rng)
     strays = Boxes.concat([
@@ -54,6 +54,17 @@ def plant(labels: Boxes, usable: np.ndarray, sizes: np.ndarray, per_kind: int, r
         errors(SPURIOUS, strays, np.full(len(strays), -1)),
     ])  # fmt: skip
     return planted[np.argsort(planted.image, kind="stable")]
+
+
+def _overlooked(labels: Boxes, rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A draw from `rows`. People mostly miss what is small for its class, or half hidden by another object."""
+    boxes = labels[rows]
+    size = side(boxes.xyxy).clip(1)
+    usual = np.exp(np.bincount(boxes.label, np.log(size)) / np.bincount(boxes.label).clip(1))[boxes.label]
+    i, j = same_image_pairs(boxes.image, labels.image)
+    hidden = max_by(i, share_inside(boxes.xyxy[i], labels.xyxy[j]) * (rows[i] != j), len(rows))
+    weight = np.sqrt((usual / size).clip(1 / 3, 3) * (1 + 2 * hidden))
+    return rng.choice(rows, min(count, len(rows)), p=weight / weight.sum())
 
 
 def _other_class(boxes: Boxes, population: np.ndarray, rng: np.random.Generator) -> Boxes:

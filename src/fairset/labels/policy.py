@@ -8,7 +8,7 @@ from fairset.labels.kinds import BAD_BOX, MISSING, WRONG_CLASS
 from fairset.labels.verdict import Issues
 
 FLAG_PROBABILITY = 0.5
-APPLY_CERTAINTY = 0.85
+APPLY_CERTAINTY = 0.8
 FRAME_THRESHOLD = 1 - FLAG_PROBABILITY
 
 

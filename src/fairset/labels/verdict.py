@@ -15,6 +15,8 @@ LABEL_KINDS, OBJECT_KINDS = (WRONG_CLASS, BAD_BOX, SPURIOUS), (MISSING,)
 # Detectors that find fewer of a class's labels than this, at a modest score, can't tell its errors from their own.
 MIN_FOUND_SHARE, FOUND_SCORE = 0.25, 0.2
 MIN_LISTED_PROBABILITY = 0.002
+# People mostly skip objects that are hard to see, so a count of the clear misses falls far short in a careful set.
+MIN_MISS_RATE = 0.01
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,10 @@ class Judges:
 
     @classmethod
     def fit(cls, on_labels: Cases, on_objects: Cases, classes: np.ndarray, fold: np.ndarray, seed: int) -> "Judges":
-        labels, objects = (
-            fit_judge(cases[classes[cases.label] & classes[cases.true_label]], kinds, fold, len(classes), seed)
-            for cases, kinds in ((on_labels, LABEL_KINDS), (on_objects, OBJECT_KINDS))
-        )
+        on_labels, on_objects = (c[classes[c.label] & classes[c.true_label]] for c in (on_labels, on_objects))
+        fewest_misses = MIN_MISS_RATE * np.count_nonzero(on_labels.planted == NO_ERROR)
+        labels = fit_judge(on_labels, LABEL_KINDS, fold, len(classes), seed)
+        objects = fit_judge(on_objects, OBJECT_KINDS, fold, len(classes), seed, fewest_misses)
         return cls(labels, objects, classes)
 
     def issues(self, on_labels: Cases, on_objects: Cases, fold: np.ndarray) -> Issues:
