@@ -6,6 +6,7 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import pyarrow as pa
 import pytest
 from helpers import rows
 from PIL import Image
@@ -14,6 +15,7 @@ from test_clean_predictions import detector
 
 import fairset
 from fairset.demo import write_road_scenes
+from fairset.labels.comparison import Delivery, compare
 
 ID_SHIFT = 7000
 
@@ -84,6 +86,23 @@ def test_a_redelivery_is_told_apart_into_fixed_not_fixed_and_newly_broken(first,
     assert (images("not_delivered"), images("newly_broken")) == ([23], list(range(60, 67)))
     assert summary["limits_passed"] == ["newly-broken is 7, above the limit of 0."]
     assert "7\nnewly broken" in open_page(tmp_path / "run/report.html").locator("main").inner_text()
+
+
+@pytest.mark.parametrize(
+    ("was", "probability", "statuses"),
+    [("car", 0.3, ["newly_broken"]), ("bus", 0.3, []), ("bus", 0.6, ["newly_noticed"])],
+)
+def test_a_mere_doubt_counts_only_on_a_label_that_changed(was, probability, statuses):
+    box = {"x1": 10.0, "y1": 10.0, "x2": 50.0, "y2": 50.0}
+    issue = {"image": "a", "kind": "wrong_class", "probability": probability, "label": "bus", "fix_label": "car"}
+    issues = pa.Table.from_pylist([issue | box | {f"fix_{edge}": value for edge, value in box.items()}])
+
+    def delivery(label, issues):
+        own = {"label": label, "box": list(box.values()), "ignore": False}
+        columns = pa.struct({"label": pa.string(), "box": pa.list_(pa.float64(), 4), "ignore": pa.bool_()})
+        return Delivery(pa.table({"image": ["a"], "labels": pa.array([[own]], pa.list_(columns))}), ["a"], issues, [])
+
+    assert compare(delivery(was, issues[:0]), delivery("bus", issues))[0]["status"].to_pylist() == statuses
 
 
 def test_a_run_of_other_images_is_refused(first, write, tmp_path):

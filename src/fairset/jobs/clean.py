@@ -27,7 +27,7 @@ from fairset.jobs.settings.clean import CleanSettings
 from fairset.jobs.voters import GivenPredictions, Lesson, Voters
 from fairset.labels import limits, policy, setup, tables
 from fairset.labels.cases import Cases
-from fairset.labels.comparison import Delivery, compare
+from fairset.labels.comparison import UNDO_PROBABILITY, Delivery, compare
 from fairset.labels.judging import Evidence, judge
 from fairset.labels.model import CleaningModel
 from fairset.labels.planting import plant
@@ -149,8 +149,8 @@ def _last_delivery(path: Path, dataset: Dataset) -> Delivery:
 
 def _compared(run: RunFolder, last: Delivery, findings: list[dict[str, Any]]) -> dict[str, Any]:
     labels, images, issues = (storage.read_table(run.path / f"{n}.parquet") for n in ("labels", "images", "issues"))
-    likely = issues.filter(pc.field("probability") > policy.FLAG_PROBABILITY)
-    table, figures = compare(last, Delivery(labels, images["image"].to_pylist(), likely, findings))
+    doubts = issues.filter(pc.field("probability") > UNDO_PROBABILITY)
+    table, figures = compare(last, Delivery(labels, images["image"].to_pylist(), doubts, findings))
     run.write_table("comparison", table)
     return figures
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from fairset.data.boxes import Boxes, iou, max_by, same_image_pairs
 from fairset.labels.kinds import BAD_BOX, MISSING, SPURIOUS, WRONG_CLASS
+from fairset.labels.policy import FLAG_PROBABILITY
 from fairset.labels.stored import Numbering, StoredIssues, copies
 
 OLD_STATUSES = ("fixed", "not_fixed", "not_delivered")
@@ -18,6 +19,8 @@ SAME_PLACE_IOU = 0.5
 SAME_OBJECT_IOU = 0.35
 # A box that was only nudged is not redrawn.
 MIN_IOU_GAIN = 0.1
+# A label that changed unasked is far likelier to be wrong than most, so a doubt counts if the old one would end it.
+UNDO_PROBABILITY = 0.2
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,10 @@ def _classes(labels: pa.Table) -> list[str]:
 
 
 def compare(last: Delivery, new: Delivery) -> tuple[pa.Table, dict[str, Any]]:
-    """Every issue of the last run and each new one, with its `status`; and the counts."""
+    """Every issue of the last run and each new one, with its `status`; and the counts.
+
+    `new` lists its issues down to UNDO_PROBABILITY.
+    """
     named = [name for table in (last.issues, new.issues) for name in pc.unique(table["label"]).to_pylist()]
     classes = [*_classes(last.labels), *_classes(new.labels), *named]
     numbering = Numbering(list(dict.fromkeys([*last.images, *new.images])), list(dict.fromkeys(classes)))
@@ -73,9 +79,11 @@ def compare(last: Delivery, new: Delivery) -> tuple[pa.Table, dict[str, Any]]:
     delivered = np.array(list(map(set(new.images).__contains__, numbering.names)))
 
     i, j = _at_one_place(old, found)
-    fixed = _attended_to(old, before, now) & (np.bincount(i, minlength=len(old)) == 0)
+    likely = new.issues["probability"].to_numpy()[found.row] > FLAG_PROBABILITY
+    fixed = _attended_to(old, before, now) & (np.bincount(i[likely[j]], minlength=len(old)) == 0)
     old_status = np.select([~delivered[old.image], fixed], ["not_delivered", "fixed"], "not_fixed")
-    found = found[np.bincount(j, minlength=len(found)) == 0]
+    undoes = _attended_to(found, now, before) & (found.kind != SPURIOUS)
+    found = found[(likely | undoes) & (np.bincount(j, minlength=len(found)) == 0)]
     is_new, caused = found.image >= len(last.images), _caused(found, before, now)
     new_status = np.select([is_new, caused], ["in_new_image", "newly_broken"], "newly_noticed")
 
