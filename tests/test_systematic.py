@@ -104,6 +104,17 @@ def test_a_class_that_one_batch_skips(drawn, tmp_path):
     assert finding.kind == "partial_class" and "person is hardly labelled in batch b7" in finding.message
 
 
+def test_a_whole_that_is_labelled_around_its_parts_in_a_few_images_only(drawn, tmp_path):
+    parts = np.flatnonzero((drawn.label == 0) & (drawn.image < 30))
+    wholes = parts[np.arange(len(parts)) % 3 > 0]
+    around = drawn.xywh[wholes] + np.tile(drawn.xywh[wholes, 2:], 2) * [-0.1, -0.1, 0.2, 1]
+    drawn.classes.append("worker")
+    drawn.image, drawn.xywh = np.append(drawn.image, drawn.image[wholes]), np.vstack([drawn.xywh, around])
+    drawn.label = np.append(drawn.label, np.full(len(wholes), 6))
+    (finding,) = survey(drawn, tmp_path)
+    assert finding.kind == "partial_class" and "worker is labelled in only" in finding.message
+
+
 def test_only_a_pretrained_detector_sees_what_was_skipped_everywhere(drawn, tmp_path):
     outside = drawn.write(tmp_path / "true")[1]
     drawn.kept = (drawn.label != 1) | (drawn.xywh[:, 2] > 100)

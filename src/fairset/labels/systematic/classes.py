@@ -21,6 +21,8 @@ APART_ODDS, APART_SHARE, MIN_EXPECTED_MEETINGS = 0.15, 0.5, 8
 MAX_STRAY_LABELS, MAX_STRAY_SHARE = 5, 0.002
 CONFIDENT_SCORE, MIN_PART_IMAGES, PART_PURITY = 0.25, 10, 0.85
 ALWAYS = 0.8
+# Real boxes are loose and parts are hidden, so even a person holds a helmet only about this often.
+MOSTLY = 0.5
 # A pretrained detector is this sure of objects that are nearly always there.
 SURE_VOTE, MIN_SKIPPED_SHARE = 0.9, 0.2
 
@@ -90,20 +92,20 @@ def _partial(label: int, name: str, message: str, boxes: Boxes, where: str, unla
 
 
 def _without_their_wholes(labels: Boxes, classes: list[str]) -> Iterator[Finding]:
-    """A class that always holds another where it is labelled, as a person does a helmet, and is absent elsewhere."""
+    """A class that mostly holds another where it is labelled, as a person does a helmet, and is absent elsewhere."""
     common = common_classes(labels, len(classes))
     i, j = same_image_pairs(labels.image, labels.image)
     holds = (share_inside(labels.xyxy[j], labels.xyxy[i]) > 0.7) & (area(labels.xyxy)[i] > 2 * area(labels.xyxy)[j])
     holds &= labels.label[i] != labels.label[j]
     i, j, counts = i[holds], j[holds], np.bincount(labels.label, minlength=len(classes))
     holders = np.bincount(labels.label[np.unique(i)], minlength=len(classes))
-    for whole in np.flatnonzero(common & (holders >= ALWAYS * counts)).tolist():
+    for whole in np.flatnonzero(common & (holders > MOSTLY * counts)).tolist():
         held = np.unique(j[labels.label[i] == whole])
         part = np.bincount(labels.label[held]).argmax()
         beside = np.isin(labels.image, labels.image[labels.label == whole])
         inside = (labels.label[held] == part).sum() / (beside & (labels.label == part)).sum()
         alone = labels[~beside & (labels.label == part)]
-        if inside >= ALWAYS and len(alone) >= counts[part] / 4:
+        if inside > MOSTLY and len(alone) >= counts[part] / 4:
             name, images = classes[whole], len(np.unique(labels.image[beside]))
             message = (
                 f"{name} is labelled in only {images:,} images. There, {inside:.0%} of the {classes[part]} labels lie "
