@@ -125,7 +125,7 @@ def fit_judge(
     def estimate_ratio() -> Tensor:
         columns = enumerate(judge.weigh(cases, fold)[0].T, 1)
         ratios = torch.tensor([real_per_planted(p[outcomes == 0], p[outcomes == n]) for n, p in columns])
-        return ratios.clamp(min=kept * fewest_errors / max(1, np.count_nonzero(outcomes)))
+        return ratios.clamp(min=kept * fewest_errors / max(1, int(np.count_nonzero(outcomes))))
 
     optimiser = torch.optim.Adam(learnt.values(), fused=True)
     ratio = torch.full((len(kinds),), FIRST_RATIO)
