@@ -53,6 +53,15 @@ def test_a_flawless_set_is_not_edited(scenes, damaged, tmp_path):
     assert contents(tmp_path / "run/cleaned") == contents(scenes)
 
 
+def test_labels_of_objects_that_the_detector_overlooked_are_not_deleted(scenes, tmp_path):
+    results = detector(scenes, 0)
+    del results[::20]
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    fairset.clean(scenes, out=tmp_path / "run", predictions=[tmp_path / "results.json"])
+    assert any(issue["kind"] == "spurious" and issue["fix_probability"] > 0.8 for issue in flagged(tmp_path / "run"))
+    assert contents(tmp_path / "run/cleaned") == contents(scenes)
+
+
 def test_ids_are_stable_across_runs(damaged, tmp_path):
     folder, _, results = damaged
     ids = []

@@ -71,7 +71,8 @@ def _rounds(
     setup.require_separate(fold, np.isin(np.arange(len(dataset)), labels.image))
     editable = sound & ~doubtful & ~_protected(dataset, settings)
     editable[subject.rulings.kept] &= settings.policy != "drop"
-    rules = Rules(settings.policy, settings.max_drop, subject.judged, editable)
+    # In given predictions, an object that the detector overlooked looks just like a label on nothing.
+    rules = Rules(settings.policy, settings.max_drop, subject.judged, editable, deletes_labels=not settings.predictions)
     common = setup.common_classes(labels, len(dataset.classes))
     rng = np.random.default_rng(settings.seed)
     planted = plant(labels, common[labels.label] & sound[labels.image], dataset.sizes, PLANTED_PER_KIND, rng)

@@ -24,6 +24,7 @@ class Rules:
     max_drop: float
     judged: np.ndarray  # For each image.
     editable: np.ndarray
+    deletes_labels: bool
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def play_round(verdict: Verdict, labels: Labels, rules: Rules, last: Round | Non
     before = estimate(issues, untouched, per_image, rules.judged)
     if rules.policy == "fix":
         applied, threshold = policy.repairs(issues, labels, rules.editable), policy.FRAME_THRESHOLD
+        applied &= (issues.kind != SPURIOUS) | rules.deletes_labels
         earlier_gains = last.achievement - last.before.semantic_accuracy.value if last else 0
         start = before.semantic_accuracy.value + earlier_gains
     else:
