@@ -35,6 +35,7 @@ from fairset.labels.rounds import Round, Rules, lessons, play_round, reason_to_s
 from fairset.labels.subject import Subject
 from fairset.labels.summary import summarise
 from fairset.labels.systematic.groupings import Groupings
+from fairset.models.profiles import HeadsProfile
 from fairset.review.corrections import Rulings, label_table
 from fairset.review.labels import LabelFlow, load_corrections
 from fairset.review.rework import delivery
@@ -71,8 +72,9 @@ def _rounds(
     setup.require_separate(fold, np.isin(np.arange(len(dataset)), labels.image))
     editable = sound & ~doubtful & ~_protected(dataset, settings)
     editable[subject.rulings.kept] &= settings.policy != "drop"
-    # In given predictions, an object that the detector overlooked looks just like a label on nothing.
-    rules = Rules(settings.policy, settings.max_drop, subject.judged, editable, deletes_labels=not settings.predictions)
+    # Only the heads look inside each label. To other detectors, an object that they overlooked is a label on nothing.
+    deletes_labels = HeadsProfile() in voters.detectors
+    rules = Rules(settings.policy, settings.max_drop, subject.judged, editable, deletes_labels)
     common = setup.common_classes(labels, len(dataset.classes))
     rng = np.random.default_rng(settings.seed)
     planted = plant(labels, common[labels.label] & sound[labels.image], dataset.sizes, PLANTED_PER_KIND, rng)
