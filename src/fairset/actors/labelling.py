@@ -23,9 +23,9 @@ def _packed(found: list[Predictions]) -> pa.Array:
 class DetectWithHeads:
     """Adds a column of boxes for each trained detector."""
 
-    def __init__(self, cache: FeatureCache, files: dict[str, Path], classes: int) -> None:
-        self.cache, self.panel = cache, Panel.of([HeadsProfile()], [""] * classes)
-        self.heads = {name: Heads.load(file, classes) for name, file in files.items()}
+    def __init__(self, cache: FeatureCache, files: dict[str, Path], classes: list[str]) -> None:
+        self.cache, self.panel = cache, Panel.of([HeadsProfile()], classes)
+        self.heads = {name: Heads.load(file, len(classes)) for name, file in files.items()}
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         features = self.cache.features_of(batch.select(["path", "digest"]).to_pylist())

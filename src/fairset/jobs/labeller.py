@@ -63,7 +63,7 @@ class Labeller:
         work = (
             (DetectWithForeign, self.foreign, REAL)
             if self.foreign
-            else (DetectWithHeads, self.cache, files, len(self.classes))
+            else (DetectWithHeads, self.cache, files, self.classes)
         )
         with self.gate.reporter.stage(title, len(rows)) as advance:
             columns = stages.through(self._images(rows), IMAGES_PER_SHARD, advance, *work)
