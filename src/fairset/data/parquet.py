@@ -32,7 +32,8 @@ def is_parquet(name: str) -> bool:
 
 
 def open_parquet(path: Path | str) -> pq.ParquetFile:
-    return pq.ParquetFile(access.open_binary(path) if is_remote(path) else path)
+    # With its buffer, reading in batches would hold the whole file.
+    return pq.ParquetFile(access.open_binary(path) if is_remote(path) else path, pre_buffer=False)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 DIMENSIONS = 128
 MAX_FITTED = 50_000
 # FAISS takes several kilobytes for each query in a call.
-QUERIES_AT_ONCE = 50_000
+QUERIES_AT_ONCE = 10_000
 # Full whitening (0.5) would blow up directions that hold only noise.
 WHITENING_POWER = 0.375
 MAX_EXACT_COMPARISONS, MIN_INDEXED = 50_000**2, 10_000

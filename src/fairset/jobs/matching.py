@@ -39,8 +39,9 @@ def nearest(base: np.ndarray, queries: np.ndarray, count: int, exact: bool = Fal
     pool, exact = Pool.of_nodes(), exact or search.is_small(len(base), len(queries))
     shards = np.array_split(base, math.ceil(len(base) / SHARD_VECTORS))
     blocks = np.array_split(queries, 1 if exact else math.ceil(pool.workers / len(shards)))
-    stored = [ray.put(block) for block in blocks]
-    calls = [(shard, block, count, exact) for shard in map(ray.put, shards) for block in stored]
+    stored_shards = list(map(ray.put, shards))
+    stored_blocks = stored_shards if queries is base and len(blocks) == len(shards) else list(map(ray.put, blocks))
+    calls = [(shard, block, count, exact) for shard in stored_shards for block in stored_blocks]
     found = stages.in_parallel(search.nearest, calls, pool)
     likeness, rows, start = [], [], 0
     for number, shard in enumerate(shards):
@@ -72,12 +73,11 @@ class Matcher:
     def of(cls, seen: pa.Table, images: int, store: Store, reporter: Reporter) -> "Matcher":
         """From the output of EmbedImages."""
         errors = dict(zip(*seen.select(["row", "error"]).drop_null().to_pydict().values(), strict=True))
-        seen = seen.filter(seen["error"].is_null())
         rows = seen["row"].to_numpy()
 
         def spread(values: np.ndarray, blank: object = 0) -> np.ndarray:
             full = np.full((images, *values.shape[1:]), blank, values.dtype)
-            full[rows] = values
+            full[rows], full[list(errors)] = values, blank
             return full
 
         pixels = spread(seen["width"].to_numpy() * seen["height"].to_numpy())
@@ -98,7 +98,10 @@ class Matcher:
     def candidates(self, queries: np.ndarray, base: np.ndarray, across: bool) -> Candidates:
         if not len(queries) or not len(base):
             return Candidates.of(queries[:0], np.zeros((0, 1), np.float32), np.zeros((0, 1), int), across)
-        likeness, rows = nearest(self.vectors[base], self.vectors[queries], NEIGHBOURS + (not across))
+        # A large set is mostly searched whole and against itself, which needs no copy of its vectors.
+        searched = self.vectors if np.array_equal(base, np.arange(len(self.vectors))) else self.vectors[base]
+        asking = searched if np.array_equal(queries, base) else self.vectors[queries]
+        likeness, rows = nearest(searched, asking, NEIGHBOURS + (not across))
         return Candidates.of(queries, likeness, np.where(rows >= 0, base[rows], -1), across)
 
     def between(self, images: np.ndarray, matches: np.ndarray) -> Pairs:
