@@ -30,13 +30,14 @@ from torchvision.transforms import v2
 from fairset.demo import CLASSES, draw_scene
 from fairset.duplicates import search
 from fairset.models import perceptual, training
-from fairset.models.cache import FeatureCache
+from fairset.models.cache import IMAGES_AT_ONCE, FeatureCache
 from fairset.models.dense_head import dense_loss
 from fairset.models.device import autocast, device, precision
 from fairset.models.diffusion import Painter, Recipe
 from fairset.models.encoder import stack
 from fairset.models.heads import Heads
-from fairset.models.pretrained import DINO, DINO_PATCH, IMAGENET_MEAN, IMAGENET_STD, RESNET
+from fairset.models.pretrained import DINO_PATCH, IMAGENET_MEAN, IMAGENET_STD
+from fairset.models.weights import DINO, RESNET
 
 SIDE, PLAIN_BATCH, LOADERS = 448, 16, min(8, os.cpu_count() or 1)
 
@@ -87,7 +88,10 @@ class Scenes:
         return [*self.resnet(images), self.dino(resized).last_hidden_state[:, 1:]]
 
     def features(self) -> list:
-        return [self.cache.features(file, file) for file in self.files]
+        """In the portions that a job's worker asks for."""
+        images = [{"path": file, "digest": file} for file in self.files]
+        portions = (images[start : start + IMAGES_AT_ONCE] for start in range(0, len(images), IMAGES_AT_ONCE))
+        return [features for portion in portions for features in self.cache.features_of(portion)]
 
 
 def encoding(scenes: Scenes) -> None:

@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import save_file
 from tiny_models import tiny_pipeline
 
-from fairset.models.pretrained import DINO, RESNET
+from fairset.models.weights import DINO, RESNET
 
 
 def write_encoders(folder: Path) -> None:

@@ -1,6 +1,6 @@
 """The workers of duplicate search: they embed images, and train the paper's small CNN."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from fairset.data.columns import to_arrow
 from fairset.data.images import UnreadableImage
 from fairset.duplicates.memory import Memory, Recalled
 from fairset.duplicates.store import Glimpse, Store
+from fairset.models.embedder import Embed, load_embedder, squares
 
 BLANK = Glimpse("", (0, 0), np.zeros((8, 8, 3), np.uint8))
 
@@ -29,10 +30,8 @@ class EmbedImages:
         cv2.setNumThreads(1)  # Other workers have the other cores.
 
     @cached_property
-    def embed(self) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
-        from fairset.models.embedder import load_embedder
-
-        return load_embedder(self.encoder).embed
+    def embed(self) -> Embed:
+        return load_embedder(self.encoder)
 
     def more_columns(self, batch: pa.Table, glimpses: list[Glimpse]) -> dict[str, pa.Array]:
         return {}
@@ -86,10 +85,9 @@ def train_cnn(store: Store, rows: np.ndarray, labels: np.ndarray, seed: int, sav
     from safetensors.torch import save
 
     from fairset.models import small_cnn
-    from fairset.models.embedder import squares
 
     torch.manual_seed(seed)
     network = small_cnn.body()
-    views = torch.cat([squares([pixels], small_cnn.SIDE) for pixels in store.reader().pixels(rows)])
+    views = torch.tensor(np.concatenate([squares([pixels], small_cnn.SIDE) for pixels in store.reader().pixels(rows)]))
     yield from (1 for _ in small_cnn.train(network, views, torch.tensor(labels)))
     storage.write_whole(save_to, save(network.state_dict()))

@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,11 +20,10 @@ from fairset.duplicates.pairs import NEIGHBOURS, Candidates
 from fairset.duplicates.store import Glimpse, Store
 from fairset.duplicates.verification import DIFFERENT, GRADES, NEAR, compare, grade
 from fairset.errors import InputError
+from fairset.models.embedder import DEFAULT_ENCODER, Embed, load_embedder
 
 INDEX_FORMAT = 1
 DATABASE, TRAINED_CNN = "index.sqlite", "cnn.safetensors"
-# Change the default's version whenever its vectors change.
-DEFAULT_ENCODER = "default/1"
 # Beside the likely neighbours, the nearest are compared on pixels: this many divided by the index's size, at least 1.
 # So a small index is searched deeply, as a small set is by `fairset dedup`.
 ALLOWANCE = 2000
@@ -159,13 +158,11 @@ class DuplicateIndex:
             raise InputError(f"{self.folder} holds vectors of {self.encoder}, which those of {identity} can't join.")
 
     @cached_property
-    def _embed(self) -> Callable[[Sequence[np.ndarray]], np.ndarray]:
-        from fairset.models.embedder import load_embedder
-
+    def _embed(self) -> Embed:
         if self.encoder.startswith("cnn/"):
             self._refuse_other(self._identity("cnn"))
-            return load_embedder(str(self.folder / TRAINED_CNN)).embed
-        return load_embedder("default" if self.encoder == DEFAULT_ENCODER else self.encoder).embed
+            return load_embedder(str(self.folder / TRAINED_CNN))
+        return load_embedder("default" if self.encoder == DEFAULT_ENCODER else self.encoder)
 
     def probes(self, glimpses: Sequence[Glimpse]) -> list[Probe]:
         """Embeds the images in one batch."""

@@ -31,7 +31,7 @@ UNCHANGED_RANGE, CHANGED_RANGE = (0.45, 1), (0.2, FLOORS[NEAR] - 0.01)
 # A tiny picture has few pixels to go by, so its embedding has a say too.
 TINY_EMBEDDING_WEIGHT = 1 / 3
 # But only so much of one: in a set full of copies, whitening drives even their embeddings apart.
-MAX_EMBEDDING_VETO = 0.12
+MAX_EMBEDDING_VETO = 0.1
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from fairset.jobs.settings.synthesis import CheckSettings
 from fairset.labels import setup
 from fairset.models import faces
 from fairset.models.cache import FeatureCache
-from fairset.models.pretrained import DINO, RESNET
+from fairset.models.weights import DINO, RESNET
 
 VGG = "timm/vgg16.tv_in1k/model.safetensors"
 MIN_ORIGINALS = 20

@@ -26,9 +26,9 @@ from fairset.models.detectors import Opinion, Photo, as_detections, scaled
 from fairset.models.device import autocast, device
 from fairset.models.encoder import batches_of_one_shape
 from fairset.models.layers import keep_outputs_exact
-from fairset.models.pretrained import model_file
 from fairset.models.profiles import Detectron2Profile
 from fairset.models.tensor_files import read_tensors, write_tensors
+from fairset.models.weights import model_file
 
 # Each batch is scaled by one of these. They are few, because each new shape costs a kernel search.
 SCALES = (0.8, 0.9, 1, 1.1)

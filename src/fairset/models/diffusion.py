@@ -20,7 +20,7 @@ from safetensors import SafetensorError, safe_open
 from fairset.data import storage
 from fairset.errors import InputError
 from fairset.models.device import device
-from fairset.models.pretrained import model_file
+from fairset.models.weights import model_file
 
 LORA_FILE = "pytorch_lora_weights.safetensors"
 EDITOR_CHANNELS = 8

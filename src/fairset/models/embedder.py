@@ -1,110 +1,76 @@
-"""Describes a picture by one vector, for finding its copies."""
+"""Describes a picture by one vector, for finding its copies. On a CPU the default spares the import of torch."""
 
-import json
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+import functools
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
-import torch
-import torch.nn.functional as F
-from safetensors.torch import load_file
-from torch import Tensor
+import onnxruntime  # type: ignore[import-untyped]
+from huggingface_hub.constants import HF_ASSETS_CACHE
 
 from fairset.data import storage
-from fairset.errors import InputError
-from fairset.models import small_cnn
-from fairset.models.device import device, precision
-from fairset.models.pretrained import RESNET, frozen, load_timm, normalise, weights_folder
+from fairset.models.weights import RESNET, weights_folder
 
+# Change the version whenever the default's vectors change.
+DEFAULT_ENCODER = "default/1"
+DEFAULT_SIDE = 48
 # Batches this small stay in the CPU's cache.
 CPU_BATCH = 16
 
+# From RGB thumbnails to unit vectors.
+Embed = Callable[[Sequence[np.ndarray]], np.ndarray]
+_converting = threading.Lock()
 
-def squares(pictures: Sequence[np.ndarray], side: int) -> Tensor:
+
+def squares(pictures: Sequence[np.ndarray], side: int) -> np.ndarray:
     """Stretched rather than cropped, so that nothing at the edges is lost."""
-    resized = (
+    return np.stack([
         cv2.resize(p, (side, side), interpolation=cv2.INTER_AREA if len(p) > side else cv2.INTER_CUBIC)
         for p in pictures
-    )
-    return torch.from_numpy(np.stack(list(resized)))
+    ])  # fmt: skip
 
 
-class Embedder(ABC):
-    @abstractmethod
-    def _vectors(self, pictures: Sequence[np.ndarray]) -> Tensor: ...
-
-    @torch.inference_mode()
-    def embed(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
-        """A unit vector for each RGB thumbnail."""
-        size = len(pictures) if device().type == "cuda" else CPU_BATCH
-        vectors = [self._vectors(pictures[start : start + size]) for start in range(0, len(pictures), size)]
-        return F.normalize(torch.cat(vectors).float()).cpu().numpy()
+def _converted() -> bytes:
+    """In a process of its own, for torch's exporter is noisy, not thread-safe, and would stay in memory."""
+    line = [sys.executable, "-m", "fairset.models.int8", weights_folder(RESNET)]
+    plain = {"FAIRSET_PRECISION": "fp32", "CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(line, capture_output=True, env=os.environ | plain)  # type: ignore[arg-type]
+    if result.returncode:
+        raise RuntimeError(f"{RESNET} could not be converted to int8:\n{result.stderr.decode(errors='replace')}")
+    return result.stdout
 
 
-class TurnedResNet(Embedder):
-    """ResNet-18's middle layers on a 48-pixel view, averaged over the four quarter turns.
-
-    They find copies better than its last layer or DINOv2 do, which describe the kind of picture, and cost less.
-    """
-
-    def __init__(self) -> None:
-        self.network = load_timm(RESNET, features_only=True, out_indices=(2, 3))
-
-    def _vectors(self, pictures: Sequence[np.ndarray]) -> Tensor:
-        views = squares(pictures, 48)
-        turned = normalise(torch.cat([views.rot90(turns, (1, 2)) for turns in range(4)]))
-        pooled = (F.normalize(layer.float().square().mean((2, 3)).sqrt()) for layer in self.network(turned))
-        return torch.cat([F.normalize(layer.unflatten(0, (4, -1)).sum(0)) for layer in pooled], 1)
+@functools.cache
+def _default_session() -> onnxruntime.InferenceSession:
+    file = Path(HF_ASSETS_CACHE, "fairset", f"{DEFAULT_ENCODER}.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or 1)
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    with suppress(Exception):  # Missing or damaged. The runtime's errors have no base class of their own.
+        return onnxruntime.InferenceSession(file.read_bytes(), options, ["CPUExecutionProvider"])
+    network = _converted()
+    with suppress(OSError):  # A full or read-only cache costs time, not the run.
+        storage.write_whole(file, network)
+    return onnxruntime.InferenceSession(network, options, ["CPUExecutionProvider"])
 
 
-class TimmModel(Embedder):
-    def __init__(self, name: str) -> None:
-        self.network = load_timm(name, num_classes=0)
-        self.config: dict = self.network.pretrained_cfg  # type: ignore[assignment]
-
-    def _vectors(self, pictures: Sequence[np.ndarray]) -> Tensor:
-        return self.network(
-            normalise(squares(pictures, self.config["input_size"][1]), self.config["mean"], self.config["std"])
-        )
+def _embed_in_int8(pictures: Sequence[np.ndarray]) -> np.ndarray:
+    with _converting:
+        session = _default_session()
+    batches = np.split(squares(pictures, DEFAULT_SIDE), range(CPU_BATCH, len(pictures), CPU_BATCH))
+    return np.concatenate([session.run(None, {"views": views})[0] for views in batches])
 
 
-class TransformersModel(Embedder):
-    def __init__(self, name: str) -> None:
-        import transformers
-
-        transformers.logging.disable_progress_bar()
-        folder = weights_folder(name, "preprocessor_config.json")
-        try:
-            self.prepare = transformers.AutoImageProcessor.from_pretrained(folder)
-            model = transformers.AutoModel.from_pretrained(folder, use_safetensors=True)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{name} is not an image model that transformers can load: {error}") from error
-        self.network = frozen(getattr(model, "vision_model", model))
-
-    def _vectors(self, pictures: Sequence[np.ndarray]) -> Tensor:
-        pixels = self.prepare(list(squares(pictures, 224).permute(0, 3, 1, 2)), return_tensors="pt")["pixel_values"]
-        states = self.network(pixel_values=pixels.to(device(), precision())).last_hidden_state
-        # Not the model's own pooler: some checkpoints lack its weights, and would get random ones.
-        return states.float().mean(1 if states.ndim == 3 else (2, 3))
-
-
-class TrainedCnn(Embedder):
-    def __init__(self, file: Path) -> None:
-        network = small_cnn.body()
-        network.load_state_dict(load_file(file))
-        self.network = frozen(network)
-
-    def _vectors(self, pictures: Sequence[np.ndarray]) -> Tensor:
-        return self.network(normalise(squares(pictures, small_cnn.SIDE)))
-
-
-def load_embedder(name: str) -> Embedder:
+def load_embedder(name: str) -> Embed:
     """`default`, a trained CNN's file, or a timm or transformers model on the hub or in a folder."""
-    if name == "default":
-        return TurnedResNet()
-    if name.endswith(".safetensors"):
-        return TrainedCnn(storage.local(storage.location(name)))
-    is_timm = "pretrained_cfg" in json.loads((weights_folder(name) / "config.json").read_bytes())
-    return TimmModel(name) if is_timm else TransformersModel(name)
+    if name == "default" and not os.environ.get("CUDA_VISIBLE_DEVICES"):  # Ray sets it for a worker with a GPU.
+        return _embed_in_int8
+    from fairset.models.torch_embedders import load_torch_embedder
+
+    return load_torch_embedder(name).embed

@@ -13,7 +13,8 @@ from PIL import Image
 from torch import Tensor
 
 from fairset.models.device import device, precision
-from fairset.models.pretrained import DINO, DINO_PATCH, RESNET, load_dino, load_timm, normalise
+from fairset.models.pretrained import DINO_PATCH, load_dino, load_timm, normalise
+from fairset.models.weights import DINO, RESNET
 
 # Part of every cache key and stored model: change it whenever the features change.
 ENCODER = f"{DINO}+{RESNET}/1"

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from fairset.errors import InputError
-from fairset.models.pretrained import weights_file
+from fairset.models.weights import weights_file
 
 DETECTOR = "opencv/face_detection_yunet/face_detection_yunet_2023mar.onnx"
 MATCHER = "opencv/face_recognition_sface/face_recognition_sface_2021dec.onnx"

@@ -14,8 +14,8 @@ from fairset.models.detectors import Opinion, Photo, as_detections, scaled
 from fairset.models.device import autocast, device
 from fairset.models.encoder import batches_of_one_shape
 from fairset.models.layers import keep_outputs_exact
-from fairset.models.pretrained import weights_folder
 from fairset.models.profiles import PretrainedProfile
+from fairset.models.weights import weights_folder
 
 MIN_SCORE = 0.1
 

@@ -17,7 +17,8 @@ from torchmetrics.image.fid import NoTrainInceptionV3
 from fairset.errors import InputError
 from fairset.models.device import autocast, device
 from fairset.models.embedder import squares
-from fairset.models.pretrained import load_dino, normalise, weights_file
+from fairset.models.pretrained import load_dino, normalise
+from fairset.models.weights import weights_file
 
 # The least that MS-SSIM's five scales allow, and the size of the patches that LPIPS was fitted on.
 SSIM_SIDE, LPIPS_SIDE, DINO_SIDE, INCEPTION_SIDE = 176, 64, 196, 299
@@ -29,7 +30,7 @@ def pairs_at_once() -> int:
 
 
 def _batch(pictures: Pictures, side: int) -> torch.Tensor:
-    return squares(pictures, side).to(device()).permute(0, 3, 1, 2)
+    return torch.as_tensor(squares(pictures, side), device=device()).permute(0, 3, 1, 2)
 
 
 @torch.inference_mode()
