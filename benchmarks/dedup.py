@@ -72,13 +72,7 @@ def main() -> None:
     def beside_imagededup(ours: dict, folder: Path) -> dict:
         peer = throwaway_python(out.parent / "imagededup", "imagededup", shared=Path(sysconfig.get_path("purelib")))
         theirs = timed([peer, Path(__file__).with_name("imagededup_cnn.py"), folder])
-        return (
-            ours
-            | {
-                "imagededup": theirs,
-            }
-            | ratio(theirs["seconds"] / ours["seconds"])
-        )
+        return ours | {"imagededup": theirs} | ratio(theirs["seconds"] / ours["seconds"])
 
     for name, seed in product(arguments.sets, arguments.seeds) if "copies" in arguments.parts else ():
         copies = out / f"{name}-{seed}"

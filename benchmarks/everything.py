@@ -15,6 +15,7 @@ SCRIPTS = (
     "search",
     "clean",
     "clean_scale",
+    "model_share",
     "validate",
     "synth",
     "serve",

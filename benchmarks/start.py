@@ -6,6 +6,7 @@ import sys
 import time
 
 from dedup import quarters
+from drawn_labels import DrawnLabels
 from measure import FAIRSET, options, ratio, report, report_machine
 
 INSTANT_SECONDS, TINY_JOB_SECONDS = 0.5, 20
@@ -33,10 +34,12 @@ def main() -> None:
         median = statistics.median(seconds([*FAIRSET, *words], status) for _ in range(5))
         report(name, {"seconds": round(median, 2)} | ratio(INSTANT_SECONDS / median, 1))
     program = "import fairset, sys; fairset.dedup(sys.argv[1], out=sys.argv[2], cache_gb=0, address='local')"
+    labels, results = DrawnLabels.of(100, 5).write(out / "drawn")
     tiny = {
         "dedup of 20 photos": [*FAIRSET, "dedup", photos, "--cache-gb=0", "--out"],
         "the same on embedded Ray": [*FAIRSET, "dedup", photos, "--cache-gb=0", "--address=local", "--out"],
         "the same from Python": [sys.executable, "-c", program, photos],
+        "clean of 100 images, with given predictions": [*FAIRSET, "clean", labels, "--predictions", results, "--out"],
     }
     for number, (name, line) in enumerate(tiny.items()):
         taken = seconds([*line, out / f"run{number}"], 0)
