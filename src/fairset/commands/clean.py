@@ -18,7 +18,8 @@ def show_clean(summary: dict[str, Any], run: Path) -> None:
     kinds = counts(summary["flagged_by_kind"])
     say(f"Flagged {summary['flagged']:,} issues in {summary['images_flagged']:,} images: {kinds}.")
     if settings["policy"] == "fix":
-        say(f"Repaired {summary['applied']:,}, and left {summary['flagged'] - summary['applied']:,} for review.")
+        left = summary["flagged"] - summary["applied"]
+        say(f"Repaired {summary['applied']:,}, and left {left:,} for `fairset review`.")
     else:
         say(f"Deleted {summary['images_dropped']:,} frames.")
     if protected := summary["flagged_in_protected_splits"]:

@@ -34,6 +34,8 @@ def show_dedup(summary: dict[str, Any], run: Path) -> None:
         say(f"{summary['source_leaks']:,} videos or scenes lie in several splits:", "yellow")
         for scene in summary["leaking_scenes"][:PROBLEMS_SHOWN]:
             say(f"  {scene['name']}: {counts(scene['splits'])}")
+        if summary["source_leaks"] > PROBLEMS_SHOWN:
+            say(f"  and {summary['source_leaks'] - PROBLEMS_SHOWN:,} more")
         say(f"A split that keeps each whole has {counts(summary['new_split'])}. --resplit writes it.")
     if fair := summary["fair_test"]:
         say(f"Fair test set: {fair['images']:,} images; {fair['removed']:,} removed, {fair['replaced']:,} replaced.")

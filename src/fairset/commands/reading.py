@@ -22,7 +22,7 @@ def show_overview(found: dict[str, Any]) -> None:
         f"{found['format']}: {found['images']:,} images, {found['boxes']:,} boxes, {len(found['classes'])} classes",
         "bold",
     )
-    say(f"{found['images_without_boxes']:,} images have no box; {found['ignored_regions']:,} regions are ignored")
+    say(f"Images without a box: {found['images_without_boxes']:,}; ignored regions: {found['ignored_regions']:,}")
     say(f"Splits: {counts(found['splits']) or 'none'}")
     say("Box sizes: " + "; ".join(f"{band}: {count:,}" for band, count in found["box_sizes"].items()))
     table(["Class", "Boxes", "Images"], [[name, *row.values()] for name, row in found["classes"].items()])
