@@ -41,8 +41,8 @@ IMAGES_PER_SHARD = 256
 # That searches a small set deeply. It would barely dent a large one, so it shrinks with each image.
 ALLOWANCE, ALLOWANCE_LOST_PER_IMAGE = 3000, 0.2
 MAX_CNN_IMAGES = 100_000
-# A job within both limits is over before Ray would have started. A sample shows how many images are new.
-QUICK_IMAGES, QUICK_NEW_IMAGES, SAMPLED_IMAGES = 50_000, 2000, 200
+# Within both limits, starting Ray would add a tenth or more to the job. A sample shows how many images are new.
+QUICK_IMAGES, QUICK_NEW_IMAGES, SAMPLED_IMAGES = 50_000, 20_000, 200
 
 
 def _read(settings: DedupSettings) -> Collection:

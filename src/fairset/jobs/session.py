@@ -97,7 +97,7 @@ def names_no_cluster(settings: JobSettings) -> bool:
 
 @contextmanager
 def without_ray() -> Iterator[None]:
-    """For work that is over before Ray would have started."""
+    """For work that is too short to be worth Ray's start."""
     import cv2
 
     callers_threads = cv2.getNumThreads()  # Our workers lower it.
