@@ -71,6 +71,25 @@ def test_tiny_pictures_are_aligned():
     assert (graded(a, b), graded(a, encoded(photo(1, (32, 32))))) == ("near", "different")
 
 
+def written(seed):
+    """A small 7 on black, in another hand for each seed."""
+    rng, image = np.random.default_rng(seed), Image.new("L", (224, 224))
+    corners = np.array([(50, 50), (170, 50), (100, 190)]) + rng.normal(0, 9, (3, 2))
+    ImageDraw.Draw(image).line(corners.ravel().tolist(), 255, int(rng.integers(16, 28)), "curve")
+    return image.resize((28, 28), Image.BOX)
+
+
+def test_cut_outs_with_a_like_outline_are_no_copies():
+    grades = [graded(encoded(written(seed), "PNG"), encoded(written(seed + 1), "PNG")) for seed in range(40)]
+    assert sum(grade in ("exact", "near") for grade in grades) <= 1
+
+
+@pytest.mark.parametrize("edit", [lambda image: image, ImageOps.mirror, lambda image: image.resize((48, 36))])
+def test_a_cut_out_is_known_after_an_edit(edit):
+    for seed in range(10):
+        assert graded(encoded(edit(written(seed)), quality=60), encoded(written(seed), "PNG")) in ("exact", "near")
+
+
 @pytest.mark.parametrize("lane", [lambda x: (x, 40 + x // 2), lambda x: (x, 150)], ids=["towards us", "side on"])
 def test_frames_of_a_fixed_camera_with_other_traffic_are_no_copies(lane):
     def frame(*cars):

@@ -27,7 +27,7 @@ def show_dedup(summary: dict[str, Any], run: Path) -> None:
     rows = [
         [row["name"] or "no split", row["images"], *row["grades"].values(), row["leaked"]] for row in summary["splits"]
     ]
-    table(["Split", "Images", "Exact", "Near", "Similar", "Leaked"], rows)
+    table(["Split", "Images", "Removed as exact", "near", "similar", "Leaked"], rows)
     if summary["label_conflicts"]:
         say(f"The labels of {summary['label_conflicts']:,} pairs of copies disagree.")
     if summary["source_leaks"]:

@@ -22,10 +22,13 @@ def show_overview(found: dict[str, Any]) -> None:
         f"{found['format']}: {found['images']:,} images, {found['boxes']:,} boxes, {len(found['classes'])} classes",
         "bold",
     )
-    say(f"Images without a box: {found['images_without_boxes']:,}; ignored regions: {found['ignored_regions']:,}")
     say(f"Splits: {counts(found['splits']) or 'none'}")
-    say("Box sizes: " + "; ".join(f"{band}: {count:,}" for band, count in found["box_sizes"].items()))
-    table(["Class", "Boxes", "Images"], [[name, *row.values()] for name, row in found["classes"].items()])
+    if found["boxes"] or found["ignored_regions"]:
+        say(f"Images without a box: {found['images_without_boxes']:,}; ignored regions: {found['ignored_regions']:,}")
+        say("Box sizes: " + "; ".join(f"{band}: {count:,}" for band, count in found["box_sizes"].items()))
+        table(["Class", "Boxes", "Images"], [[name, *row.values()] for name, row in found["classes"].items()])
+    elif found["classes"]:
+        table(["Class", "Images"], [[name, row["images"]] for name, row in found["classes"].items()])
     show_problems(found["problems"], "which --json lists")
 
 

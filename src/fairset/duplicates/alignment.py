@@ -37,6 +37,12 @@ def stretch(source: tuple[int, ...], target: tuple[int, ...]) -> np.ndarray:
     return around_centres(np.diag([target[1] / source[1], target[0] / source[0]]), source, target)
 
 
+def distortion(placement: np.ndarray, source: tuple[int, ...], target: tuple[int, ...]) -> float:
+    """0 for a placement that keeps shapes, or only stretches one frame to the other. 0.1 is a squeeze by a tenth."""
+    scales = (np.linalg.svd(p[:2, :2], compute_uv=False) for p in (placement, stretch(target, source) @ placement))
+    return min(float(np.log(most / least)) for most, least in scales)
+
+
 def warp(
     pixels: np.ndarray, placement: np.ndarray, shape: tuple[int, ...], border: int = cv2.BORDER_REFLECT
 ) -> np.ndarray:

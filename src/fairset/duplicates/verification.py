@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from fairset.duplicates.alignment import Picture, detail, place, refine, stretch, warp
-from fairset.duplicates.changes import agreement, edges
+from fairset.duplicates.alignment import Picture, detail, distortion, place, refine, stretch, warp
+from fairset.duplicates.changes import agreement
+from fairset.duplicates.outlines import tiny_agreement
 from fairset.duplicates.thumbnails import is_tiny
 
 GRADES = ("exact", "near", "similar", "different")
@@ -74,8 +75,8 @@ def _aligned(a: Picture, b: Picture) -> Comparison | None:
     if overlap < MIN_OVERLAP or not inside.any():
         return None
     if tiny:
-        x, y = (edges(grey, inside, 0.6, 1.6) for grey in (ours, warp(theirs, working, ours.shape)))
-        similarity = float((x * y)[inside].mean())
+        aligned = warp(theirs, working, ours.shape)
+        similarity = tiny_agreement(ours, aligned, inside, distortion(working, ours.shape, theirs.shape))
     else:
         aligned = warp(_resized(b.pixels, scale / zoom), working, ours.shape)
         correlation, changed = agreement(_resized(a.pixels, scale), aligned, inside)
