@@ -90,6 +90,19 @@ def test_a_cut_out_is_known_after_an_edit(edit):
         assert graded(encoded(edit(written(seed)), quality=60), encoded(written(seed), "PNG")) in ("exact", "near")
 
 
+def test_black_where_a_drawing_had_white_is_a_change():
+    def face(mouth_height):
+        draw = ImageDraw.Draw(image := Image.new("RGB", (384, 384), "white"))
+        draw.ellipse((24, 24, 360, 360), "black")
+        for x in (110, 225):
+            draw.ellipse((x, 110, x + 50, 180), "white")
+        draw.rounded_rectangle((110, 240, 275, 240 + mouth_height), 12, "white")
+        return image.resize((96, 96), Image.BOX)
+
+    assert graded(encoded(face(25), "PNG"), encoded(face(60), "PNG")) == "similar"
+    assert graded(encoded(face(25), "PNG"), encoded(face(25).resize((200, 200)), quality=60)) == "near"
+
+
 @pytest.mark.parametrize("lane", [lambda x: (x, 40 + x // 2), lambda x: (x, 150)], ids=["towards us", "side on"])
 def test_frames_of_a_fixed_camera_with_other_traffic_are_no_copies(lane):
     def frame(*cars):

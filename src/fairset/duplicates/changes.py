@@ -66,8 +66,18 @@ def _overlays(changed: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.n
     return covered if covered.mean() < MAX_OVERLAY_SHARE else np.zeros_like(changed)
 
 
-def agreement(ours: np.ndarray, theirs: np.ndarray, inside: np.ndarray) -> tuple[float, float]:
-    """For aligned RGB photos: how well their edges correlate, and the share of pixels where the scene changed."""
+def _burnt(grey: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where a change of brightness may have burnt the other's detail out. It never turns black to white."""
+    white, black = (cv2.blur(clipped.astype(np.float32), WINDOW) > 0.5 for clipped in (grey > 245, grey < 8))
+    around = np.ones(WINDOW, np.uint8)
+    return (white & (cv2.erode(other, around) > 64)) | (black & (cv2.dilate(other, around) < 192))
+
+
+def agreement(ours: np.ndarray, theirs: np.ndarray, inside: np.ndarray, drawn: bool) -> tuple[float, float]:
+    """For aligned RGB pictures: how well their edges correlate, and the share of pixels where the scene changed.
+
+    In `drawn` ones every change counts, because all that they show is ink.
+    """
     greys = [cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32) for pixels in (ours, theirs)]
     x, y = (edges(grey, inside, 0.9, 2.5) for grey in greys)
     xx, yy, xy = (cv2.blur(values, WINDOW) for values in (x * x, y * y, x * y))
@@ -78,12 +88,12 @@ def agreement(ours: np.ndarray, theirs: np.ndarray, inside: np.ndarray) -> tuple
         return float((x * y)[inside].mean().clip(max=0.5)), 1.0
     gain = float(np.median((both / yy)[agree][::7]))
     xx, yy = xx / gain, yy * gain
-    # A change of brightness burns detail out, and that is no change of scene.
-    burnt = [cv2.blur(((grey > 245) | (grey < 8)).astype(np.float32), WINDOW) > 0.5 for grey in greys]
-    shown = inside & ~np.where(xx > yy, burnt[1], burnt[0])
+    shown = inside.copy()
+    if not drawn:
+        shown &= ~np.where(xx > yy, _burnt(greys[1], greys[0]), _burnt(greys[0], greys[1]))
     changed = shown & (xy < CHANGED_CORRELATION * both) & (np.maximum(xx, yy) > CHANGED_STRENGTH * both[inside].mean())
     changed = cv2.morphologyEx(changed.astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0
-    may_be_overlaid = 0 < changed.any(1).mean() < MAX_OVERLAY_SHARE
+    may_be_overlaid = not drawn and 0 < changed.any(1).mean() < MAX_OVERLAY_SHARE
     overlays = _overlays(changed, ours, theirs) if may_be_overlaid else np.zeros_like(changed)
     shown &= ~overlays
     weight = np.minimum(np.sqrt(xx + yy), 1) * shown

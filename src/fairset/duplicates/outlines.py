@@ -1,4 +1,4 @@
-"""Compares aligned tiny pictures, and tells a copy from another thing with the same outline."""
+"""Pictures that are little but an outline, which other pictures may share: tiny cut-outs, and drawings."""
 
 import cv2
 import numpy as np
@@ -16,6 +16,15 @@ HALO = 0.001
 # Two shirts or two digits on a plain ground align as well as a scene and its copy do. So where only the outline
 # agrees, what the correlation lacks and the distortion that it needed are taken off it, with these weights.
 MISMATCH_WEIGHT, DISTORTION_WEIGHT, MAX_TAKEN_OFF = 4, 2, 0.25
+# A drawing has plain areas and hard edges, and hardly any shading. These are the levels within a window of 7×7.
+PLAIN_LEVELS, HARD_LEVELS = 12, 64
+MIN_PLAIN, MAX_SHADED = 0.25, 0.1
+
+
+def is_drawing(grey: np.ndarray) -> bool:
+    levels = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((7, 7), np.uint8))
+    plain, hard = (levels <= PLAIN_LEVELS).mean(), (levels >= HARD_LEVELS).mean()
+    return bool(plain > MIN_PLAIN and 1 - plain - hard < min(hard, MAX_SHADED))
 
 
 def _strength(x: np.ndarray, y: np.ndarray) -> float:

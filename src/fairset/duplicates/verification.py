@@ -7,7 +7,7 @@ import numpy as np
 
 from fairset.duplicates.alignment import Picture, detail, distortion, place, refine, stretch, warp
 from fairset.duplicates.changes import agreement
-from fairset.duplicates.outlines import tiny_agreement
+from fairset.duplicates.outlines import is_drawing, tiny_agreement
 from fairset.duplicates.thumbnails import is_tiny
 
 GRADES = ("exact", "near", "similar", "different")
@@ -21,6 +21,8 @@ SAME_VIEW = 0.55
 WORKING_PIXELS = 144 * 144
 # A smaller share of either picture in common is a shared detail, not a copy.
 MIN_OVERLAP = 0.2
+# Drawings share parts, such as an arrow's head, and one stroke can be squeezed to fit another.
+MIN_DRAWN_OVERLAP, MAX_DRAWN_DISTORTION = 0.7, 0.05
 # Exact: all but this share of the pixels are within this many levels.
 EXACT_OUTLIERS, EXACT_LEVELS = 0.02, 6
 # In a photo, this share of changed pixels is a small object that came or went.
@@ -74,14 +76,17 @@ def _aligned(a: Picture, b: Picture) -> Comparison | None:
     inside = cv2.erode(inside.astype(np.uint8), np.ones((3, 3)), iterations=1 if tiny else 4, borderValue=(0,)) > 0
     if overlap < MIN_OVERLAP or not inside.any():
         return None
+    distorted = distortion(working, ours.shape, theirs.shape)
     if tiny:
-        aligned = warp(theirs, working, ours.shape)
-        similarity = tiny_agreement(ours, aligned, inside, distortion(working, ours.shape, theirs.shape))
+        similarity = tiny_agreement(ours, warp(theirs, working, ours.shape), inside, distorted)
     else:
         aligned = warp(_resized(b.pixels, scale / zoom), working, ours.shape)
-        correlation, changed = agreement(_resized(a.pixels, scale), aligned, inside)
+        drawn = is_drawing(a.grey) and is_drawing(b.grey)
+        correlation, changed = agreement(_resized(a.pixels, scale), aligned, inside, drawn)
+        is_other_drawing = drawn and (overlap < MIN_DRAWN_OVERLAP or distorted > MAX_DRAWN_DISTORTION)
         # The same view with something else in it stays below "near", however well the background agrees.
-        similarity = float(np.interp(correlation, (0, 1), UNCHANGED_RANGE if changed < MAX_CHANGED else CHANGED_RANGE))
+        similarities = CHANGED_RANGE if changed >= MAX_CHANGED or is_other_drawing else UNCHANGED_RANGE
+        similarity = float(np.interp(correlation, (0, 1), similarities))
     return Comparison(similarity, stretch(theirs.shape, b.shape) @ working @ stretch(a.shape, ours.shape), tiny)
 
 
